@@ -1,0 +1,196 @@
+"""The one symbolic form of an ODE model: what readers produce and the solver compiles.
+
+Every expression is in `TIME`, states and parameters only, and is built from `NODES`.
+"""
+
+import difflib
+import hashlib
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import sympy as sp
+
+from heldout.errors import DataError
+
+
+def symbol(name: str) -> sp.Symbol:
+    """All symbols are made here, since SymPy tells them apart by their assumptions."""
+    return sp.Symbol(name, real=True)
+
+
+# Neither name is a legal SBML identifier, so neither can collide with one.
+TIME = symbol("(time)")
+START = symbol("(start)")  # the first time; a parameter only if an initial value reads the time
+
+# `factorial` is defined on the integers and has derivative zero. A Piecewise with no true
+# condition is NaN. Booleans occur only as conditions and triggers, and numbers never do.
+NODES = (
+    *(sp.Symbol, sp.Number, sp.NumberSymbol, sp.Add, sp.Mul, sp.Pow),
+    *(sp.exp, sp.log, sp.Abs, sp.floor, sp.ceiling, sp.Min, sp.Max, sp.factorial),
+    *(sp.sin, sp.cos, sp.tan, sp.asin, sp.acos, sp.atan),
+    *(sp.sinh, sp.cosh, sp.tanh, sp.asinh, sp.acosh, sp.atanh),
+    *(sp.Piecewise, sp.functions.elementary.piecewise.ExprCondPair),
+    *(sp.Lt, sp.Le, sp.Gt, sp.Ge, sp.Eq, sp.Ne),
+    *(sp.And, sp.Or, sp.Not, sp.Xor, sp.ITE, sp.logic.boolalg.BooleanAtom),
+)
+
+
+def substitution(values: Mapping[sp.Basic, sp.Basic]) -> Callable[[sp.Basic], sp.Basic]:
+    """Like ``xreplace``, but a shared subexpression is rebuilt once across all calls."""
+    done = dict(values)
+
+    def visit(node: sp.Basic) -> sp.Basic:
+        if node not in done:
+            args = [visit(arg) for arg in node.args]
+            same = all(new is old for new, old in zip(args, node.args, strict=True))
+            done[node] = node if same else node.func(*args)
+        return done[node]
+
+    return visit
+
+
+@dataclass(frozen=True)
+class Event:
+    """Assignments made together when `trigger` turns from false to true, with no delay."""
+
+    name: str
+    trigger: sp.Basic
+    assignments: tuple[tuple[sp.Symbol, sp.Expr], ...]  # (state, its new value)
+    initial_value: bool = True  # the trigger's value just before the start
+    persistent: bool = True  # fires even if an earlier simultaneous event undid the trigger
+    values_from_trigger_time: bool = True  # else after the earlier simultaneous events
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """``d states / dt = rhs``, with ``states = initial`` at the start.
+
+    A state is an internal quantity, such as a scaled amount. What a name means to the user is
+    ``definitions[name]``. A dose of amount ``a`` adds ``a * dose_factors[i]`` to state ``i``, and
+    an infusion at rate ``r`` adds ``r * dose_factors[i]`` to its right-hand side.
+
+    A parameter's symbol carries the name the user sets it by. Initial values and computed
+    constants become parameters through `freeing`.
+    """
+
+    state_names: tuple[str, ...]
+    states: tuple[sp.Symbol, ...]
+    rhs: tuple[sp.Expr, ...]
+    initial: tuple[sp.Expr, ...]  # in parameters only
+    dose_factors: tuple[sp.Expr, ...]
+    parameters: tuple[sp.Symbol, ...]
+    defaults: tuple[float, ...]  # NaN where the model gives no value
+    definitions: Mapping[str, sp.Expr]
+    events: tuple[Event, ...] = ()
+    # The system before `bind`, and the bindings still in force, for `freeing`.
+    unbound: "System | None" = field(default=None, repr=False)
+    bindings: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict, repr=False)
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        return tuple(parameter.name for parameter in self.parameters)
+
+    @property
+    def settable(self) -> tuple[str, ...]:
+        """The names `freeing` accepts: constants, and states for their initial values."""
+        return tuple(name for name in (self.unbound or self).parameter_names if name != START.name)
+
+    def bind(self, bindings: Mapping[sp.Symbol, sp.Expr]) -> "System":
+        """Replace parameters by formulas, each in free parameters and earlier entries."""
+        values: dict[sp.Basic, sp.Basic] = {}
+        for target, formula in bindings.items():
+            values[target] = formula.xreplace(values)
+        system = self.map(substitution(values))
+        dropped = set(values)
+        if START in self.parameters and not any(e.has(START) for e in system.expressions()):
+            dropped.add(START)
+        kept = [i for i, parameter in enumerate(self.parameters) if parameter not in dropped]
+        return replace(
+            system,
+            parameters=tuple(self.parameters[i] for i in kept),
+            defaults=tuple(self.defaults[i] for i in kept),
+            unbound=self,
+            bindings=dict(bindings),
+        )
+
+    def freeing(self, names: Iterable[str]) -> "System":
+        """The system in which each of `names` is a parameter.
+
+        A state's name stands for the initial value of its symbol, so a concentration for most
+        species. A constant's initial assignment is dropped, and what depends on it follows.
+        """
+        wanted = set(names) - set(self.parameter_names)
+        for name in sorted(wanted - set(self.settable)):
+            if name in self.definitions:
+                raise DataError(
+                    f"{name} cannot be set: the model computes it at every time.\n"
+                    "Set the parameters in its formula instead."
+                )
+            raise self.unknown(name)
+        if not wanted or self.unbound is None:
+            return self
+        return self.unbound.bind({s: e for s, e in self.bindings.items() if s.name not in wanted})
+
+    def parse(self, text: str) -> sp.Expr:
+        """An expression in the model's symbols and ``time``, in SBML Level 3 infix syntax."""
+        from heldout.ode.sbml.mathml import parse_formula
+
+        return parse_formula(text, self)
+
+    def unknown(self, name: str) -> DataError:
+        """The error for a name that the model lacks."""
+        close = difflib.get_close_matches(name, list(self.definitions), n=3)
+        known = ", ".join(list(self.definitions)[:20])
+        more = ", ..." if len(self.definitions) > 20 else "."
+        hint = f"Did you mean {' or '.join(close)}?" if close else f"Use one of {known}{more}"
+        return DataError(f"The model has no symbol {name!r}.\n{hint}")
+
+    def map(self, change: Callable[[sp.Basic], sp.Basic]) -> "System":
+        """Apply `change` to every expression."""
+        return replace(
+            self,
+            rhs=tuple(map(change, self.rhs)),
+            initial=tuple(map(change, self.initial)),
+            dose_factors=tuple(map(change, self.dose_factors)),
+            definitions={name: change(e) for name, e in self.definitions.items()},
+            events=tuple(
+                replace(
+                    event,
+                    trigger=change(event.trigger),
+                    assignments=tuple((state, change(e)) for state, e in event.assignments),
+                )
+                for event in self.events
+            ),
+        )
+
+    def expressions(self) -> list[sp.Basic]:
+        """Every expression, in a fixed order."""
+        found = [*self.rhs, *self.initial, *self.dose_factors, *self.definitions.values()]
+        for event in self.events:
+            found += [event.trigger, *(part for pair in event.assignments for part in pair)]
+        return found
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of the content, the same in every process."""
+        seen: dict[sp.Basic, str] = {}
+
+        def visit(node: sp.Basic) -> str:
+            if node not in seen:
+                parts = [type(node).__name__, *map(visit, node.args)]
+                seen[node] = _sha256(parts if node.args else sp.srepr(node))
+            return seen[node]
+
+        flags = [
+            (len(e.assignments), e.initial_value, e.persistent, e.values_from_trigger_time)
+            for e in self.events
+        ]
+        defaults = [None if math.isnan(value) else float(value) for value in self.defaults]
+        names = self.state_names, self.parameter_names, list(self.definitions)
+        return _sha256([names, defaults, flags, [*map(visit, self.expressions())]])
+
+
+def _sha256(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
