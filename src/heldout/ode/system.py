@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 import sympy as sp
+from scipy.special import gamma
 
 from heldout.errors import DataError
 
@@ -37,15 +39,60 @@ NODES = (
 )
 
 
+def number(value: float) -> sp.Number:
+    """Small whole numbers stay exact, so that ``x^2`` is a square and ``1 * x`` is ``x``."""
+    whole = abs(value) <= 1024 and value == int(value)
+    return sp.Integer(int(value)) if whole else sp.Float(float(value))
+
+
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_NUMERIC: dict[type, Callable[..., float]] = {
+    sp.Pow: np.power,
+    sp.Abs: np.abs,
+    sp.ceiling: np.ceil,
+    sp.factorial: lambda n: gamma(n + 1),
+    **{
+        getattr(sp, name): getattr(np, name)
+        for name in ("exp", "log", "floor", *_TRIGONOMETRIC, *(f"a{f}" for f in _TRIGONOMETRIC))
+    },
+}
+
+
+def build(kind: type, *args: sp.Basic) -> sp.Basic:
+    """``kind(*args)`` in floating-point arithmetic, and within `NODES`.
+
+    Left alone, SymPy computes ``9^9^9`` exactly, makes ``ln(-1)`` complex, rewrites ``tan`` as
+    ``cot``, and raises on a comparison with NaN.
+    """
+    if kind in _NUMERIC and all(arg.is_Number for arg in args):
+        with np.errstate(all="ignore"):
+            return number(_NUMERIC[kind](*map(float, args)))
+    if kind is sp.Pow:
+        factor, rest = args[0].as_coeff_Mul()
+        if factor.is_Rational and abs(factor) != 1 and args[1].is_Number:
+            return sp.Pow(sp.Float(float(factor)) * rest, args[1])
+        if args[0].is_zero:
+            return sp.Pow(*args, evaluate=False)
+    elif kind in _NUMERIC:
+        return kind(*args, evaluate=False)
+    elif sp.nan in args and issubclass(kind, sp.Rel):
+        return sp.true if kind is sp.Ne else sp.false
+    elif sp.nan in args and kind in (sp.Min, sp.Max):
+        return sp.nan
+    return kind(*args)
+
+
 def substitution(values: Mapping[sp.Basic, sp.Basic]) -> Callable[[sp.Basic], sp.Basic]:
-    """Like ``xreplace``, but a shared subexpression is rebuilt once across all calls."""
-    done = dict(values)
+    """Replaces symbols, rebuilding a shared subexpression once across all calls."""
+    done: dict[sp.Basic, sp.Basic] = {}
 
     def visit(node: sp.Basic) -> sp.Basic:
+        if not node.args:
+            return values.get(node, node)
         if node not in done:
             args = [visit(arg) for arg in node.args]
             same = all(new is old for new, old in zip(args, node.args, strict=True))
-            done[node] = node if same else node.func(*args)
+            done[node] = node if same else build(node.func, *args)
         return done[node]
 
     return visit
@@ -100,9 +147,10 @@ class System:
     def bind(self, bindings: Mapping[sp.Symbol, sp.Expr]) -> "System":
         """Replace parameters by formulas, each in free parameters and earlier entries."""
         values: dict[sp.Basic, sp.Basic] = {}
+        substitute = substitution(values)
         for target, formula in bindings.items():
-            values[target] = formula.xreplace(values)
-        system = self.map(substitution(values))
+            values[target] = substitute(formula)
+        system = self.map(substitute)
         dropped = set(values)
         if START in self.parameters and not any(e.has(START) for e in system.expressions()):
             dropped.add(START)

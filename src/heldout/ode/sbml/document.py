@@ -1,0 +1,187 @@
+"""From a file or Antimony text to one flat libSBML document, within limits and with no fetching.
+
+libSBML and libAntimony recurse in C++, where running out of stack ends the process, so sizes are
+checked before either sees the input.
+"""
+
+import re
+import threading
+from functools import cache
+from os import PathLike
+
+import libsbml
+from lxml import etree
+
+from heldout.errors import DataError
+
+MAX_BYTES = 50_000_000
+MAX_NESTING = 200  # XML elements, or brackets in a formula
+MAX_OPERANDS = 2_000  # of one MathML operator, or in one written formula
+MAX_COMPONENTS = 100_000  # after submodels are instantiated
+
+_MATHML = "{http://www.w3.org/1998/Math/MathML}"
+_ANTIMONY = threading.Lock()  # libAntimony keeps its models in global state
+
+
+def unsupported(feature: str, where: str, remedy: str) -> DataError:
+    """The refusal of an SBML feature, by name."""
+    return DataError(f"heldout does not simulate {feature} ({where}).\n{remedy}")
+
+
+def read_bytes(path: str | PathLike[str]) -> bytes:
+    """A model file's content."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise DataError(
+            f"Cannot read {str(path)[:200]}: {error.strerror}.\nGive the path of the file."
+        ) from None
+
+
+def parse_document(content: bytes, source: str) -> libsbml.SBMLDocument:
+    """Parse and flatten SBML. `source` names it in messages."""
+    document = libsbml.readSBMLFromString(_plain_xml(content, source))
+    _raise_errors(document, f"{source} is not valid SBML")
+    if document.getModel() is None or document.getLevel() < 2:
+        raise DataError(
+            f"{source} holds no SBML Level 2 or 3 model.\nExport the model as Level 2 or 3."
+        )
+    for i in range(document.getNumPlugins() if document.getLevel() > 2 else 0):
+        package = document.getPlugin(i).getPackageName()
+        changes_meaning = document.getPackageRequired(package) or package == "fbc"
+        if changes_meaning and package not in ("comp", "l3v2extendedmath"):
+            raise unsupported(f"the SBML package {package}", source, "Export it as core SBML.")
+    if document.getPlugin("comp") is not None:
+        _flatten(document, source)
+    return document
+
+
+def _plain_xml(content: bytes, source: str) -> str:
+    """The XML as UTF-8, without the notes and annotations that carry no mathematics."""
+    if len(content) > MAX_BYTES:
+        raise DataError(
+            f"{source} is larger than the limit of {MAX_BYTES // 10**6} MB.\n"
+            "Export the model without annotations, or split it."
+        )
+    parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
+    try:
+        root = etree.fromstring(content.lstrip(), parser)
+    except etree.XMLSyntaxError as error:
+        raise DataError(
+            f"{source} is not well-formed XML, or is nested too deeply: {error.msg}.\n"
+            "Check that the file is complete and is SBML, or export it again."
+        ) from None
+    if root.getroottree().docinfo.doctype:
+        raise DataError(
+            f"{source} has a DOCTYPE, and heldout reads no XML entities.\nRemove the DOCTYPE."
+        )
+    tag = etree.QName(root)
+    if tag.localname != "sbml":
+        raise DataError(
+            f"{source} is not SBML: its outermost element is <{tag.localname}>.\n"
+            "Export the model as SBML Level 2 or 3."
+        )
+    etree.strip_elements(root, *(f"{{{tag.namespace}}}{name}" for name in ("notes", "annotation")))
+    depth = 0
+    for action, element in etree.iterwalk(root, events=("start", "end")):
+        depth += 1 if action == "start" else -1
+        if depth > MAX_NESTING or (
+            element.tag == f"{_MATHML}apply" and len(element) > MAX_OPERANDS
+        ):
+            raise _too_large(f"{source}, line {element.sourceline},")
+    return '<?xml version="1.0" encoding="UTF-8"?>' + etree.tostring(root, encoding="unicode")
+
+
+def _too_large(what: str) -> DataError:
+    return DataError(
+        f"{what} is past the limit of {MAX_NESTING} levels of nesting or {MAX_OPERANDS} operands "
+        "in a formula.\nSplit the formula into assignment rules."
+    )
+
+
+def _raise_errors(document: libsbml.SBMLDocument, problem: str) -> None:
+    for i in range(document.getNumErrors()):
+        error = document.getError(i)
+        if error.getSeverity() >= libsbml.LIBSBML_SEV_ERROR:
+            detail = error.getMessage().strip().splitlines()[-1].strip()
+            raise DataError(
+                f"{problem}: {error.getShortMessage()}. {detail}\n"
+                "Correct it in the tool that wrote the model, and export it again."
+            )
+
+
+def _flatten(document: libsbml.SBMLDocument, source: str) -> None:
+    comp = document.getPlugin("comp")
+    if comp.getNumExternalModelDefinitions():
+        raise unsupported(
+            "external model definitions",
+            f"{comp.getExternalModelDefinition(0).getSource()} in {source}",
+            "heldout opens no file that a model names. Put the submodels in the same file.",
+        )
+
+    @cache
+    def components(name: str | None) -> int:
+        model = document.getModel() if name is None else comp.getModelDefinition(name)
+        if model is None:
+            return 0  # libSBML reports the dangling reference
+        submodels = model.getPlugin("comp").getListOfSubmodels()
+        own = 1 + model.getListOfAllElements().getSize()
+        return own + sum(components(submodel.getModelRef()) for submodel in submodels)
+
+    try:
+        too_many = components(None) > MAX_COMPONENTS
+    except RecursionError:
+        too_many = True
+    if too_many:
+        raise DataError(
+            f"The submodels of {source} contain themselves, or more than {MAX_COMPONENTS:,} "
+            "components.\nUse fewer submodels."
+        )
+    options = libsbml.ConversionProperties()
+    options.addOption("flatten comp", True)
+    options.addOption("performValidation", False)
+    if document.convert(options) != libsbml.LIBSBML_OPERATION_SUCCESS:
+        problem = f"The submodels of {source} cannot be flattened"
+        _raise_errors(document, problem)
+        raise DataError(f"{problem}.\nExport the model flattened.")
+
+
+def check_formula_size(formula: str) -> None:
+    """Refuse a written formula too large to hand to a parser."""
+    depth = deepest = operators = 0
+    for character in formula:
+        depth += (character == "(") - (character == ")")
+        deepest = max(deepest, depth)
+        operators += character in "+-*/^%&|!<>,"
+    if deepest > MAX_NESTING or operators > MAX_OPERANDS:
+        raise _too_large(f"The formula {formula.strip()[:40]}...")
+
+
+def antimony_to_sbml(text: str) -> bytes:
+    """The main model of Antimony text, as SBML."""
+    import antimony
+
+    if not isinstance(text, str) or len(text) > MAX_BYTES or "\0" in text:
+        raise DataError(
+            f"An Antimony model must be text of at most {MAX_BYTES // 10**6} MB.\n"
+            "For a file, pass Path(name).read_text()."
+        )
+    text = text.removeprefix("\ufeff")
+    code = re.sub(r'```.*?(```|\Z)|"[^"\n]*"|/\*.*?(\*/|\Z)|(//|#)[^\n]*', " ", text, flags=re.S)
+    if re.search(r"\bimport\b", code):
+        raise unsupported(
+            "imported files", "import", "heldout opens no file that a model names. Paste it in."
+        )
+    for statement in re.split(r"[;\n]", re.sub(r"\\\s*\n", " ", code)):
+        check_formula_size(statement)
+    with _ANTIMONY:
+        try:
+            if antimony.loadAntimonyString(text + "\n") < 0:
+                problem = " ".join(antimony.getLastError().split())
+                raise DataError(
+                    f"The Antimony text cannot be read. {problem}\nCorrect that line of the model."
+                )
+            return antimony.getCompSBMLString(antimony.getMainModuleName()).encode()
+        finally:
+            antimony.clearPreviousLoads()

@@ -1,0 +1,280 @@
+"""libSBML's syntax trees as SymPy expressions, with the meanings of SBML Level 3 Version 2, 3.4.
+
+The trees are walked here because sbmlmath 0.4 rounds ``rem`` and ``quotient`` down, where SBML
+rounds towards zero, and takes no function call as a condition.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import pairwise
+
+import libsbml
+import sympy as sp
+from sympy.logic.boolalg import Boolean
+
+from heldout.errors import DataError
+from heldout.ode.sbml.document import check_formula_size, unsupported
+from heldout.ode.system import TIME, System, build, number
+
+MAX_DEPTH = 100  # of a formula with its rules and functions written out
+MAX_NODES = 200_000
+MAX_SWITCHES = 6  # piecewise terms inside one condition, which SymPy multiplies out
+
+
+def as_number(value: sp.Basic) -> sp.Expr:
+    """True is 1 and false is 0."""
+    return value if isinstance(value, sp.Expr) else _piecewise(sp.S.One, value, sp.S.Zero)
+
+
+def as_condition(value: sp.Basic) -> Boolean:
+    """Any number but 0 is true."""
+    return build(sp.Ne, value, sp.S.Zero) if isinstance(value, sp.Expr) else value
+
+
+def _piecewise(*args: sp.Basic) -> sp.Expr:
+    values, conditions = map(as_number, args[::2]), [*map(as_condition, args[1::2]), sp.true]
+    if any(len(condition.atoms(sp.Piecewise)) > MAX_SWITCHES for condition in conditions):
+        raise DataError(
+            f"A condition depends on more than {MAX_SWITCHES} piecewise terms.\n"
+            "Write the condition in terms of what those terms test."
+        )
+    return sp.Piecewise(*zip(values, conditions, strict=False), (sp.nan, True))
+
+
+def _inverse(x: sp.Expr) -> sp.Expr:
+    return build(sp.Pow, x, sp.S.NegativeOne)
+
+
+def _divide(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+    return number(float(a) / float(b)) if a.is_Number and b.is_Number and b else a * _inverse(b)
+
+
+def _quotient(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+    ratio = _divide(a, b)
+    down, up = build(sp.floor, ratio), build(sp.ceiling, ratio)
+    return _piecewise(down, build(sp.Ge, ratio, sp.S.Zero), up)
+
+
+def _root(degree: sp.Expr, x: sp.Expr) -> sp.Expr:
+    if degree == 2:
+        return build(sp.Pow, x, sp.S.Half)
+    root = partial(build, sp.Pow)
+    if degree.is_odd:  # real for negative x too
+        negative = build(sp.Lt, x, sp.S.Zero)
+        return _piecewise(-root(-x, _inverse(degree)), negative, root(x, _inverse(degree)))
+    return root(x, _inverse(degree))
+
+
+def _log(base: sp.Expr, x: sp.Expr) -> sp.Expr:
+    if base == 10 and x.is_Number and x.is_positive:  # exact at powers of ten
+        return number(math.log10(x))
+    return _divide(build(sp.log, x), build(sp.log, base))
+
+
+def _chain(relation: type, *args: sp.Expr) -> Boolean:
+    return sp.And(*(build(relation, a, b) for a, b in pairwise(args)))
+
+
+def _of_inverse(kind: type, x: sp.Expr) -> sp.Expr:
+    return build(kind, _inverse(x))
+
+
+def _inverse_of(kind: type, x: sp.Expr) -> sp.Expr:
+    return _inverse(build(kind, x))
+
+
+def _by_type(prefix: str, table: Mapping[str, object]) -> dict:
+    return {getattr(libsbml, f"AST_{prefix}{name.upper()}"): v for name, v in table.items()}
+
+
+_DIRECT = {
+    **{name: getattr(sp, name) for name in ("exp", "floor", "ceiling", "factorial")},
+    **{"abs": sp.Abs, "ln": sp.log, "power": sp.Pow, "min": sp.Min, "max": sp.Max},
+}
+_RECIPROCALS = {"sin": "csc", "cos": "sec", "tan": "cot", "sinh": "csch", "cosh": "sech"}
+_FUNCTIONS: dict[str, Callable[..., sp.Basic]] = {
+    **{name: partial(build, kind) for name, kind in _DIRECT.items()},
+    **{"root": _root, "log": _log, "quotient": _quotient},
+    "rem": lambda a, b: a - b * _quotient(a, b),
+}
+for _name, _reciprocal in {**_RECIPROCALS, "tanh": "coth"}.items():
+    _forward, _backward = getattr(sp, _name), getattr(sp, f"a{_name}")
+    _FUNCTIONS[_name] = partial(build, _forward)
+    _FUNCTIONS[f"arc{_name}"] = partial(build, _backward)
+    _FUNCTIONS[_reciprocal] = partial(_inverse_of, _forward)
+    _FUNCTIONS[f"arc{_reciprocal}"] = partial(_of_inverse, _backward)
+
+_RELATIONS = {"eq": sp.Eq, "neq": sp.Ne, "lt": sp.Lt, "leq": sp.Le, "gt": sp.Gt, "geq": sp.Ge}
+_ON_NUMBERS = {
+    **_by_type("FUNCTION_", _FUNCTIONS),
+    **_by_type("RELATIONAL_", {name: partial(_chain, kind) for name, kind in _RELATIONS.items()}),
+    libsbml.AST_PLUS: sp.Add,
+    libsbml.AST_TIMES: sp.Mul,
+    libsbml.AST_MINUS: lambda a, b=None: -a if b is None else a - b,
+    libsbml.AST_DIVIDE: _divide,
+    libsbml.AST_POWER: partial(build, sp.Pow),
+}
+_ON_CONDITIONS = _by_type(
+    "LOGICAL_",
+    {"and": sp.And, "or": sp.Or, "xor": sp.Xor, "not": sp.Not, "implies": lambda a, b: ~a | b},
+)
+_CONSTANTS = {
+    libsbml.AST_CONSTANT_E: number(math.e),
+    libsbml.AST_CONSTANT_PI: number(math.pi),
+    libsbml.AST_CONSTANT_TRUE: sp.true,
+    libsbml.AST_CONSTANT_FALSE: sp.false,
+    libsbml.AST_NAME_AVOGADRO: number(6.02214179e23),  # the value that SBML Level 3 fixes
+}
+
+
+class Translator:
+    """Translates trees, given what names, time and ``rateOf`` mean."""
+
+    def __init__(
+        self,
+        value_of: Callable[[str], sp.Basic],
+        rate_of: Callable[[sp.Expr], sp.Expr],
+        time: sp.Expr = TIME,
+        functions: Mapping[str, libsbml.FunctionDefinition] | None = None,
+    ) -> None:
+        self.value_of, self.rate_of, self.time = value_of, rate_of, time
+        self.functions = functions or {}
+        self._calls: dict[tuple, sp.Basic | None] = {}
+        self._sizes: dict[sp.Basic, tuple[int, int]] = {}
+
+    def __call__(self, node: libsbml.ASTNode, local: Mapping[str, sp.Basic] = {}) -> sp.Basic:
+        kind = node.getType()
+        if node.isNumber():
+            return number(node.getValue())
+        if kind == libsbml.AST_NAME:
+            name = node.getName()
+            return local[name] if name in local else self.value_of(name)
+        if kind == libsbml.AST_NAME_TIME:
+            return self.time
+        if kind in _CONSTANTS:
+            return _CONSTANTS[kind]
+        if kind == libsbml.AST_FUNCTION_DELAY:
+            raise unsupported("delays", _text(node), "Use a chain of transit compartments.")
+        return self.checked(self._apply(node, [self(child, local) for child in _operands(node)]))
+
+    def _apply(self, node: libsbml.ASTNode, args: list[sp.Basic]) -> sp.Basic:
+        kind = node.getType()
+        if kind == libsbml.AST_FUNCTION:
+            return self._call(node.getName(), args)
+        if kind == libsbml.AST_FUNCTION_PIECEWISE:
+            return _piecewise(*args)
+        if not node.hasCorrectNumberArguments() or (kind in _NEED_ARGUMENTS and not args):
+            raise DataError(f"{_text(node)} has the wrong number of arguments.\nCorrect it.")
+        if kind == libsbml.AST_FUNCTION_RATE_OF:
+            return self.rate_of(as_number(args[0]))
+        if kind in _ON_CONDITIONS:
+            return _ON_CONDITIONS[kind](*map(as_condition, args))
+        if kind == libsbml.AST_FUNCTION_ROOT and len(args) == 1:
+            args = [number(2), *args]
+        if kind in _ON_NUMBERS:
+            return _ON_NUMBERS[kind](*map(as_number, args))
+        raise unsupported(f"the function {node.getName()}", _text(node), "Use core SBML's MathML.")
+
+    def _call(self, name: str, args: list[sp.Basic]) -> sp.Basic:
+        function = self.functions.get(name)
+        if function is None or function.getBody() is None:
+            raise DataError(f"The function {name} is not defined.\nDefine it, or correct the name.")
+        if function.getNumArguments() != len(args):
+            raise DataError(
+                f"The function {name} takes {function.getNumArguments()} arguments and is given "
+                f"{len(args)}.\nCorrect the call."
+            )
+        key = name, *args
+        if key not in self._calls:
+            if len(self._calls) > MAX_NODES // 4:
+                raise too_complex()
+            names = [function.getArgument(i).getName() for i in range(len(args))]
+            self._calls[key] = self(function.getBody(), dict(zip(names, args, strict=True)))
+        return self._calls[key]
+
+    def checked(self, value: sp.Basic) -> sp.Basic:
+        """Refuse a formula whose rules and functions multiply out past the limits."""
+        depth, nodes = self._size(value)
+        if depth > MAX_DEPTH or nodes > MAX_NODES:
+            raise too_complex()
+        return value
+
+    def _size(self, value: sp.Basic) -> tuple[int, int]:
+        if value not in self._sizes:
+            parts = [(0, 0), *map(self._size, value.args)]
+            self._sizes[value] = 1 + max(d for d, _ in parts), 1 + sum(n for _, n in parts)
+        return self._sizes[value]
+
+
+_NEED_ARGUMENTS = (libsbml.AST_FUNCTION_MIN, libsbml.AST_FUNCTION_MAX)
+
+
+def too_complex() -> DataError:
+    return DataError(
+        f"With rules and functions written out, a formula contains itself or is past the limit of "
+        f"{MAX_DEPTH} levels or {MAX_NODES:,} terms.\nSimplify the rules that build on each other."
+    )
+
+
+def _operands(node: libsbml.ASTNode) -> list[libsbml.ASTNode]:
+    """The children. libSBML stores a long sum or product as a deep tree, which is undone here."""
+    kind, found = node.getType(), []
+    pending = [node.getChild(i) for i in range(node.getNumChildren())]
+    while pending:
+        child = pending.pop()
+        if kind in (libsbml.AST_PLUS, libsbml.AST_TIMES) and child.getType() == kind:
+            pending += [child.getChild(i) for i in range(child.getNumChildren())]
+        else:
+            found.append(child)
+    return found[::-1]
+
+
+def _text(node: libsbml.ASTNode) -> str:
+    return (libsbml.formulaToL3String(node) or "")[:80]
+
+
+def time_derivative(value: sp.Expr, rate_of_state: Callable[[sp.Symbol], sp.Expr]) -> sp.Expr:
+    """The total derivative of `value`. `rate_of_state` gives 0 for a parameter."""
+    if value.has(sp.floor, sp.ceiling, sp.factorial, sp.Min, sp.Max, sp.Abs):
+        raise unsupported(
+            "the rate of a quantity with jumps or kinks", str(value)[:80], "Give it a rate rule."
+        )
+    rates = {s: sp.S.One if s == TIME else rate_of_state(s) for s in value.free_symbols}
+    return sp.Add(*(value.diff(s) * rate for s, rate in rates.items() if rate != 0))
+
+
+def parse_formula(text: str, system: System) -> sp.Expr:
+    """A user's formula in a system's symbols. It is parsed as SBML infix and never executed."""
+    if not isinstance(text, str) or "\0" in text:
+        raise DataError(f"{text!r} is not a formula.\nGive text such as 'central / V'.")
+    if text in system.definitions:
+        return system.definitions[text]
+    check_formula_size(text)
+    # With a model, the parser lets its symbols win over built-in names such as `pi` and `inf`.
+    names = libsbml.Model(3, 2)
+    for name in system.definitions:
+        if name in text:
+            names.createParameter().setId(name)
+    settings = libsbml.L3ParserSettings()
+    settings.setModel(names)
+    settings.setParseUnits(False)
+    settings.setParseLog(libsbml.L3P_PARSE_LOG_AS_ERROR)  # tools disagree on its base
+    tree = libsbml.parseL3FormulaWithSettings(text.replace("**", "^"), settings)
+    if tree is None:
+        raise DataError(
+            f"Cannot read the formula {text!r}. {' '.join(libsbml.getLastParseL3Error().split())}\n"
+            "Write it in the model's symbols with + - * / ^, exp, ln, log10 or piecewise."
+        )
+
+    def value_of(name: str) -> sp.Expr:
+        if name not in system.definitions:
+            raise system.unknown(name)
+        return system.definitions[name]
+
+    rates = dict(zip(system.states, system.rhs, strict=True))
+    rate_of = partial(time_derivative, rate_of_state=lambda s: rates.get(s, sp.S.Zero))
+    try:
+        return as_number(Translator(value_of, rate_of)(tree))
+    except RecursionError:
+        raise too_complex() from None
