@@ -1,0 +1,112 @@
+"""Finding columns by name, and the wording that errors about rows and labels share."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heldout.errors import DataError
+
+
+def listing(items: Iterable[Any], most: int = 5) -> str:
+    """``a, b, c and 4 more``."""
+    words = [str(item) for item in items]
+    shown = ", ".join(word if len(word) <= 80 else word[:77] + "..." for word in words[:most])
+    return shown + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
+def name_rows(mask: np.ndarray) -> str:
+    """The rows where ``mask`` holds, by position in the table."""
+    rows = np.flatnonzero(mask)
+    return f"row {rows[0]}" if len(rows) == 1 else f"rows {listing(rows)}"
+
+
+def label(value: Any) -> str:
+    """A cell as a label. 2 and 2.0 agree, since one empty cell makes a column of floats."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def labels(column: pd.Series) -> np.ndarray:
+    """`label` of every cell, and "" for an empty one."""
+    codes, values = pd.factorize(column)
+    return np.array([*map(label, values), ""], dtype=str)[codes]
+
+
+def suggest(name: Any, known: Iterable[Any]) -> str:
+    """`` (did you mean ...?)`` if one of ``known`` is close to ``name``."""
+    folded = {str(other).casefold(): other for other in known}
+    close = get_close_matches(str(name).casefold(), folded, n=1)
+    return f" (did you mean {folded[close[0]]!r}?)" if close else ""
+
+
+def matches(columns: Iterable[Any], name: str) -> list[str]:
+    """The column called ``name``, or else those that differ from it only in letter case."""
+    names = [column for column in columns if isinstance(column, str)]
+    return [name] if name in names else [c for c in names if c.casefold() == name.casefold()]
+
+
+def find(table: pd.DataFrame, name: str) -> str | None:
+    """The column with a reserved name such as ``evid``, in any letter case."""
+    found = [c for c in table.columns if isinstance(c, str) and c.casefold() == name]
+    if len(found) > 1:
+        raise DataError(
+            f"The columns {listing(map(repr, found))} could each be {name.upper()}.\n"
+            "Drop or rename all but one."
+        )
+    return found[0] if found else None
+
+
+def require(table: pd.DataFrame, wanted: Sequence[tuple[str, str]]) -> pd.DataFrame:
+    """``table`` with each ``(name, role)`` present, and spelt as it was asked for."""
+    asked = {name for name, _ in wanted}
+    renames: dict[str, str] = {}
+    problems = []
+    for name, role in dict.fromkeys(wanted):
+        found = matches(table.columns, name)
+        if found == [name]:
+            continue
+        if len(found) == 1 and found[0] not in asked and renames.setdefault(found[0], name) == name:
+            continue
+        problems.append(f"{name!r} for {role}{suggest(name, table.columns)}")
+    if problems:
+        raise DataError(
+            f"The table has no column {'; no column '.join(problems)}.\n"
+            f"Its columns are {listing(table.columns, 40)}."
+        )
+    return table.rename(columns=renames)
+
+
+def plain(column: pd.Series) -> pd.Series:
+    """A categorical column as its values; any other as it is."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return pd.Series(np.asarray(column), index=column.index, name=column.name)
+    return column
+
+
+def is_numeric(column: pd.Series) -> bool:
+    """Whether the column holds real numbers (true and false are labels)."""
+    return pd.api.types.is_any_real_numeric_dtype(column.dtype)
+
+
+def numbers(column: pd.Series) -> np.ndarray:
+    """The cells as floats, NaN where there is no number."""
+    return pd.to_numeric(plain(column), errors="coerce").to_numpy(
+        dtype=float, na_value=np.nan, copy=True
+    )
+
+
+def as_levels(column: pd.Series) -> pd.Series:
+    """The column as a categorical whose categories are its sorted values."""
+    codes, found = pd.factorize(column)
+    values = [v.item() if isinstance(v, np.number | np.bool_ | np.str_) else v for v in found]
+    try:
+        order = sorted(range(len(values)), key=values.__getitem__)
+    except TypeError:  # numbers and text together
+        order = sorted(range(len(values)), key=lambda i: (str(values[i]), repr(values[i])))
+    rank = np.append(np.argsort(order), -1).astype(int)
+    categories = pd.Index([values[i] for i in order], tupleize_cols=False)
+    return pd.Series(pd.Categorical.from_codes(rank[codes], categories), index=column.index)

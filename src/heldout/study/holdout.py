@@ -1,0 +1,115 @@
+"""Declarations of what is held out, and why."""
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, asdict, dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from heldout.errors import DataError
+from heldout.netcdf import from_json_value, to_json_value
+from heldout.study.columns import listing, suggest
+
+CHALLENGES = (
+    "interpolation",
+    "dose_extrapolation",
+    "time_extrapolation",
+    "new_perturbation",
+    "new_context",
+    "new_individuals",
+)
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Rows that the fit never sees.
+
+    ``where`` is a pandas query on the inputs. ``challenge`` says what is new about the rows:
+    interpolation, dose_extrapolation, time_extrapolation, new_perturbation, new_context or
+    new_individuals. ``along`` names the dose or time column, by default the one numeric column in
+    ``where``. ``same_units=True`` allows a unit to have rows in calibration too.
+    """
+
+    name: str
+    where: str | None
+    challenge: str
+    along: str | None = None
+    same_units: bool = False
+    _: KW_ONLY
+    units: tuple[Any, ...] | None = None
+    fraction: float | None = None
+    seed: int | None = None
+    stratify: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or self.name.strip() in ("", "calibration"):
+            raise DataError(
+                f"A holdout cannot be named {self.name!r}.\n"
+                'Name it for what it holds, such as "high doses".'
+            )
+        if self.challenge not in CHALLENGES:
+            raise DataError(
+                f'The holdout "{self.name}" has the unknown challenge {self.challenge!r}'
+                f"{suggest(self.challenge, CHALLENGES)}.\nUse one of {listing(CHALLENGES, 6)}."
+            )
+        ways = [way for way in (self.where, self.units, self.fraction) if way is not None]
+        if len(ways) != 1 or not isinstance(self.where, str | None):
+            raise DataError(
+                f'The holdout "{self.name}" needs one rule for choosing its rows.\n'
+                'Give where= as text, such as "dose > 10", or use Holdout.random or '
+                "Holdout.of_units."
+            )
+        if self.fraction is not None:
+            if not isinstance(self.fraction, Real) or not 0 < self.fraction < 1:
+                raise DataError(
+                    f'The holdout "{self.name}" has fraction={self.fraction!r}.\n'
+                    "Give the share of units to hold out, between 0 and 1."
+                )
+            if not isinstance(self.seed, Integral):
+                raise DataError(
+                    f'The holdout "{self.name}" has seed={self.seed!r}.\n'
+                    "Give a whole number, so that the split can be repeated."
+                )
+            object.__setattr__(self, "fraction", float(self.fraction))
+            object.__setattr__(self, "seed", int(self.seed))
+        object.__setattr__(self, "same_units", bool(self.same_units))
+
+    @classmethod
+    def random(
+        cls, name: str, fraction: float = 0.2, seed: int = 0, stratify: str | None = None
+    ) -> "Holdout":
+        """Draw a share of whole units, the same ones in any row order.
+
+        ``stratify`` names an input whose values keep their shares on both sides. The result
+        speaks only for a population like the one in the table.
+        """
+        return cls(name, None, "new_individuals", fraction=fraction, seed=seed, stratify=stratify)
+
+    @classmethod
+    def of_units(
+        cls,
+        name: str,
+        units: Iterable[Any],
+        challenge: str = "new_individuals",
+        along: str | None = None,
+    ) -> "Holdout":
+        """Hold out the units with these labels."""
+        listed = (units,) if isinstance(units, str) else tuple(units)
+        return cls(name, None, challenge, along, units=listed)
+
+    def describe(self) -> str:
+        """The rule that chooses the rows, as text."""
+        if self.where is not None:
+            return self.where
+        if self.units is not None:
+            return f"the units {listing(self.units, 10)}"
+        strata = f", stratified by {self.stratify}" if self.stratify else ""
+        return f"a random {100 * (self.fraction or 0):g}% of units (seed {self.seed}{strata})"
+
+    def to_data(self) -> dict[str, Any]:
+        """The declaration as JSON data."""
+        return asdict(self) | {"units": to_json_value(self.units)}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Holdout":
+        """The inverse of `to_data`."""
+        return cls(**data | {"units": from_json_value(data["units"])})

@@ -1,0 +1,100 @@
+"""Matching a later table's rows to a frozen study's, by their inputs."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from heldout.errors import DataError
+from heldout.study.columns import label, listing, name_rows, numbers, plain, require
+
+if TYPE_CHECKING:
+    from heldout.study.study import Study
+
+_TOLERANCE = 1e-12  # a spreadsheet keeps 15 digits
+
+
+def _codes(ours: pd.Series, theirs: pd.Series) -> np.ndarray:
+    """One code per distinct value over both columns, whatever type each file gave it."""
+    parts = [plain(ours), plain(theirs)]
+    values = np.concatenate([numbers(part) for part in parts])
+    empty = np.concatenate([part.isna().to_numpy() for part in parts])
+    if any(part.dtype.kind == "f" for part in parts) and np.array_equal(np.isnan(values), empty):
+        distinct, codes = np.unique(values, return_inverse=True)
+        whole = distinct == np.round(distinct)
+        same = np.isclose(distinct[1:], distinct[:-1], rtol=_TOLERANCE, atol=0)
+        return np.append(0, np.cumsum(~same | (whole[1:] & whole[:-1])))[codes]
+
+    def text(cell: object) -> str:
+        return label(cell).removesuffix(" 00:00:00")
+
+    cells = np.concatenate([part.to_numpy(dtype=object) for part in parts])
+    cells[empty] = ""
+    codes, distinct = pd.factorize(cells)
+    return pd.factorize(np.array([text(cell) for cell in distinct], dtype=object))[0][codes]
+
+
+def match_rows(study: "Study", table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+    """``table`` with the study's column names, and the study's row for each of its rows."""
+    compared = [name for name in study.inputs if name not in study.outcome_copies]
+    wanted = [(name, "an input of the forecast") for name in compared]
+    wanted += [(name, "the outcome") for name in (study.outcome, study.censoring) if name]
+    table = require(table, wanted)
+    n = len(study.inputs)
+    codes = np.column_stack([_codes(study.inputs[name], table[name]) for name in compared])
+    keys = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
+    ours, theirs = keys[:n], keys[n:]
+    if (unmatched := ~np.isin(theirs, ours)).any():
+        first = int(np.argmax(unmatched))
+        differs = codes[:n] != codes[n + first]
+        nearest = int(np.argmin(differs.sum(axis=1)))
+        changes = [
+            f"{name} is {table[name].iloc[first]} and was {study.inputs[name].iloc[nearest]}"
+            for name, changed in zip(compared, differs[nearest], strict=True)
+            if changed
+        ]
+        raise DataError(
+            f"The forecast has no row with the inputs of {name_rows(unmatched)} of the new table. "
+            f"Beside its nearest row, {nearest}: {listing(changes)}.\n"
+            "Give the inputs that were forecast; other inputs need a new forecast."
+        )
+    expected = np.bincount(ours, minlength=keys.max() + 1)
+    given = np.bincount(theirs, minlength=keys.max() + 1)
+    if (uneven := (given[ours] > 0) & (given[ours] != expected[ours])).any():
+        key = ours[uneven][0]
+        raise DataError(
+            f"The inputs of the forecast's {name_rows(ours == key)} appear {given[key]} times in "
+            f"the new table and {expected[key]} in the forecast, so the match is ambiguous.\n"
+            "Give one row for each forecast row, with an empty outcome for a missed sample."
+        )
+    held = study.measurement & ~study.calibration
+    if (absent := held & (given[ours] == 0)).any():
+        raise DataError(
+            f"The new table lacks the forecast's held-out {name_rows(absent)}.\n"
+            "Give every held-out row, with an empty outcome for a missed sample."
+        )
+    # Replicates with the same inputs have the same forecast, and pair up in table order.
+    present = np.flatnonzero(given[ours] > 0)
+    source = np.empty(len(table), dtype=int)
+    source[np.argsort(theirs, kind="stable")] = present[np.argsort(ours[present], kind="stable")]
+    return table.assign(**{"\0key": theirs}), source
+
+
+def check_calibration(
+    study: "Study", source: np.ndarray, keys: np.ndarray, y: np.ndarray, censored: np.ndarray
+) -> None:
+    """Refuse calibration outcomes that differ from those of the fit. Empty cells say nothing."""
+    seen = study.calibration[source] & study.measurement[source]
+    if np.isnan(y[seen]).all():
+        return
+    source, keys, y, censored = source[seen], keys[seen], y[seen], censored[seen]
+    new = np.lexsort((y, censored, keys))
+    old = source[np.lexsort((study.y[source], study.censored[source], keys))]
+    same = np.isclose(y[new], study.y[old], rtol=_TOLERANCE, atol=0, equal_nan=True)
+    changed = np.zeros(len(study.y), dtype=bool)
+    changed[old] = ~same | (censored[new] != study.censored[old])
+    if changed.any():
+        raise DataError(
+            f"The calibration outcome in {name_rows(changed)} differs from the one that was fit.\n"
+            "Restore it, give only the held-out rows, or fit again on the corrected table."
+        )

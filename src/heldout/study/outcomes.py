@@ -1,0 +1,208 @@
+"""Outcome cells as numbers with their censoring, and what each noise family can score."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from heldout.errors import DataError
+from heldout.study import rows
+from heldout.study.columns import find, is_numeric, label, listing, name_rows, numbers, suggest
+from heldout.study.noise import Noise
+
+if TYPE_CHECKING:
+    from heldout.study.study import Study
+
+MISSING_WORDS = frozenset({"", ".", "na", "n/a", "nan", "null", "none", "#n/a", "<na>"})
+_BELOW = re.compile(r"(?:<\s*)?(?:blq|bql|bloq|blloq|bld|bdl|blod)|<\s*l?lo[qd]", re.IGNORECASE)
+_BOUND = re.compile(r"([<≤>≥])=?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
+
+
+def _parse(column: pd.Series, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Values and the censoring that cells such as ``<0.05`` state. BLQ is censored and NaN."""
+    if column.dtype.kind in "mM":
+        raise DataError(f"The outcome {column.name!r} holds dates.\nConvert them to numbers.")
+    y = np.where(wanted, numbers(column), np.nan)
+    censored = np.zeros(len(y), dtype=np.int8)
+    if is_numeric(column):
+        return y, censored
+    cells = column.to_numpy(dtype=object)
+    unread = np.zeros(len(y), dtype=bool)
+    for row in np.flatnonzero(wanted & np.isnan(y) & column.notna().to_numpy()):
+        text = str(cells[row]).strip()
+        if bound := _BOUND.fullmatch(text):
+            y[row], censored[row] = float(bound[2]), 1 if bound[1] in "<≤" else -1
+        elif _BELOW.fullmatch(text):
+            censored[row] = 1
+        else:
+            unread[row] = text.casefold() not in MISSING_WORDS
+    if unread.any():
+        raise DataError(
+            f"The outcome {column.name!r} holds {listing(map(repr, dict.fromkeys(cells[unread])))} "
+            f"in {name_rows(unread)}.\n"
+            "Give a number, '<0.05' or 'BLQ' for a value below the limit, or an empty cell."
+        )
+    return y, censored
+
+
+def declared_limits(study: "Study", limit: Any) -> np.ndarray:
+    """``limit=`` as one value per row."""
+    values = np.full(len(study.inputs), np.nan)
+    if limit is None:
+        return values
+    each = limit if isinstance(limit, Mapping) else dict.fromkeys(study.noise, limit)
+    for observable, given in by_observable(study, each, "limit").items():
+        these = (study.observables == observable) & study.measurement
+        if isinstance(given, str):
+            column = numbers(study.inputs[given])
+            unread = these & ~np.isfinite(column) & study.inputs[given].notna().to_numpy()
+            if unread.any():
+                raise DataError(
+                    f"The limit column {given!r} has no finite number in {name_rows(unread)}.\n"
+                    "Give the limit, or an empty cell where it is unknown."
+                )
+            values[these] = column[these]
+        elif isinstance(given, int | float | np.number) and np.isfinite(given):
+            values[these] = given
+        elif given is not None:
+            raise DataError(f"limit is {given!r}.\nGive a finite number or a column name.")
+    return values
+
+
+def by_observable(study: "Study", given: Mapping[Any, Any], what: str) -> dict[str, Any]:
+    """A dict argument keyed by observable label."""
+    keyed = {label(key): value for key, value in given.items()}
+    if unknown := [f"{k!r}{suggest(k, study.noise)}" for k in keyed if k not in study.noise]:
+        raise DataError(
+            f"{what} names the observable {listing(unknown)}, which is not in the table.\n"
+            f"The observables are {listing(study.noise, 20)}."
+        )
+    return keyed
+
+
+def read_outcomes(
+    study: "Study", table: pd.DataFrame, kinds: np.ndarray, limit: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """``y`` and ``censored`` for the rows of ``table``, whose kinds and limits are given."""
+    measurement = kinds == ""
+    outcome = table[study.outcome]
+    _refuse_stray_outcomes(study, table, kinds)
+    y, censored = _parse(outcome, measurement)
+    if np.isinf(y).any():
+        raise DataError(
+            f"The outcome {study.outcome!r} is infinite in {name_rows(np.isinf(y))}.\n"
+            "Give a finite value, or mark the row as censored at the assay's limit."
+        )
+    stated = np.full(len(y), np.nan)
+    if study.censoring is not None and study.censoring in table:
+        stated = _censoring_flags(table[study.censoring], measurement)
+        if (clash := (censored != 0) & (np.nan_to_num(stated, nan=0) == -censored)).any():
+            raise DataError(
+                f"The outcome and {study.censoring!r} censor {name_rows(clash)} on opposite "
+                "sides.\nUse 1 for below the limit and -1 for above it."
+            )
+        censored = np.where(censored != 0, censored, np.nan_to_num(stated)).astype(np.int8)
+    under = (y < limit) & (censored != -1)
+    if (clash := under & (censored == 0) & (stated == 0)).any():
+        raise DataError(
+            f"The outcome is below limit= in {name_rows(clash)}, where {study.censoring!r} says "
+            "it was measured.\nMark those rows as censored, or give their own limit in a column."
+        )
+    censored[under] = 1
+    y = np.where(under | ((censored == 1) & np.isnan(y)), limit, y)
+    if (unknown := (censored != 0) & np.isnan(y)).any():
+        raise DataError(
+            f"The outcome {study.outcome!r} is censored (BLQ) at an unknown limit in "
+            f"{name_rows(unknown)}.\nPass limit= (a number or a column), or write the limit in "
+            "the cell, as in '<0.05'."
+        )
+    return y, censored
+
+
+def _censoring_flags(column: pd.Series, measurement: np.ndarray) -> np.ndarray:
+    flags = np.where(measurement, numbers(column), np.nan)
+    unread = measurement & ~np.isin(flags, (-1, 0, 1)) & column.notna().to_numpy()
+    unread[unread] = [str(cell).strip().casefold() not in MISSING_WORDS for cell in column[unread]]
+    if unread.any():
+        raise DataError(
+            f"The censoring column {column.name!r} holds {column[unread].tolist()[0]!r} in "
+            f"{name_rows(unread)}.\nUse 0 for measured, 1 for below the limit, -1 for above it."
+        )
+    return flags
+
+
+def _refuse_stray_outcomes(study: "Study", table: pd.DataFrame, kinds: np.ndarray) -> None:
+    """Only EVID and MDV may set an outcome aside; any other unscored outcome is a mistake."""
+    outcome = table[study.outcome]
+    values = numbers(outcome)
+    present = outcome.notna().to_numpy(copy=True) & (kinds != "")
+    present[present] = [str(c).strip().casefold() not in MISSING_WORDS for c in outcome[present]]
+    for flag in (find(table, "evid"), find(table, "mdv")):
+        if flag is not None and flag != study.outcome:
+            present &= np.nan_to_num(numbers(table[flag])) == 0
+    if (unlabelled := present & (kinds == rows.EVENT)).any():
+        raise DataError(
+            f"The column {study.observable!r} is empty in {name_rows(unlabelled)}, beside an "
+            "outcome.\nSay which observable each outcome measures."
+        )
+    if (both := present & (kinds == rows.DOSE) & (values != 0)).any():
+        raise DataError(
+            f"There is both a dose in {rows.amount_column(table)!r} and an outcome in "
+            f"{name_rows(both)}.\nAdd an evid column (0 for a measurement, 1 for a dose), or "
+            "rename the column if it only describes the arm."
+        )
+
+
+def check_noise(study: "Study", noise: Mapping[str, Noise]) -> None:
+    """Refuse outcomes that a noise family cannot give, and unusable noise columns."""
+    y, censored = study.y, study.censored
+    problems: dict[str, np.ndarray] = {}
+
+    def note(mask: np.ndarray, message: str) -> None:
+        if mask.any():
+            problems[message] = problems.get(message, False) | mask
+
+    what = f"The outcome {study.outcome!r}"
+    for observable, declared in noise.items():
+        these = (study.observables == observable) & ~np.isnan(y)
+        if declared.scale == "log":
+            note(
+                these & (y <= 0),
+                f"{what} is not positive in <rows>, which log-scale noise cannot give.\n"
+                "Pass limit= if these are below the assay's limit, or use Normal noise if the "
+                "outcome is already a log or may be 0.",
+            )
+        elif declared.family == "bernoulli":
+            note(
+                these & (~np.isin(y, (0, 1)) | (censored != 0)),
+                f"{what} is censored, or neither 0 nor 1, in <rows>.\n"
+                "Under Bernoulli noise, code the outcome as 0 and 1.",
+            )
+        elif declared.discrete:
+            note(
+                these & ((y < 0) | (y != np.round(y))),
+                f"{what} is not a count in <rows>.\n"
+                "Under NegativeBinomial noise, give whole numbers from 0 up.",
+            )
+        zeros = []
+        for argument, column in declared.columns.items():
+            values = numbers(study.inputs[column])
+            may_be_zero = declared.family == "normal"
+            valid = np.isfinite(values) & (values >= 0 if may_be_zero else values > 0)
+            note(
+                these & ~valid,
+                f"The column {column!r}, the noise's {argument}, is not a positive number in "
+                "<rows>.\nGive one for every outcome.",
+            )
+            zeros.append(values == 0)
+        others = [v for v in declared.to_data()["arguments"].values() if not isinstance(v, str)]
+        if zeros and declared.family == "normal" and all(value == 0 for value in others):
+            note(
+                these & np.all(zeros, axis=0),
+                f"The noise SD from {listing(map(repr, declared.columns.values()))} is 0 in "
+                "<rows>.\nGive a positive SD for every outcome.",
+            )
+    if problems:
+        raise DataError("\n".join(m.replace("<rows>", name_rows(r)) for m, r in problems.items()))

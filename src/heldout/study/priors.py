@@ -1,0 +1,131 @@
+"""Priors on noise parameters: checked, and kept as data so that a saved study needs no pickle."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from heldout.errors import DataError
+
+# The op's parameters as users know them, where they differ from what `.dist` takes first.
+_SHOWN = {
+    "HalfNormal": lambda loc, scale: [scale],
+    "Gamma": lambda shape, scale: [shape, 1 / scale],
+    "Exponential": lambda scale: [1 / scale],
+}
+
+
+@cache
+def _families() -> dict[str, Any]:
+    from pymc.distributions import continuous
+
+    classes = {name: getattr(continuous, name) for name in continuous.__all__}
+    return {
+        name: family
+        for name, family in classes.items()
+        if isinstance(getattr(family, "rv_type", None), type) and name != "Interpolated"
+    }
+
+
+def _constants(variables: Any) -> list[float]:
+    from pymc.pytensorf import constant_fold
+
+    return [float(value) for value in constant_fold(list(variables))]
+
+
+def check_prior(prior: Any, what: str) -> None:
+    """Refuse anything but an unnamed scalar distribution on the positive numbers."""
+    import pymc as pm
+    from pymc.distributions.distribution import SymbolicRandomVariable
+    from pymc.distributions.transforms import _default_transform
+    from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform
+    from pytensor.graph.traversal import ancestors
+    from pytensor.tensor.random.op import RandomVariable
+
+    example = "such as pm.HalfNormal.dist(0.5)"
+    op = getattr(getattr(prior, "owner", None), "op", None)
+    random = RandomVariable | SymbolicRandomVariable
+    if not isinstance(op, random):
+        raise DataError(
+            f"{what} is a {type(prior).__name__}.\n"
+            f"Give a number, a column name, or a prior {example}."
+        )
+    parents = [v for v in ancestors([prior]) if v.owner and isinstance(v.owner.op, random)]
+    if named := [v.name for v in parents if v.name and hasattr(v, "ndim")]:
+        raise DataError(
+            f"{what} uses {named[0]!r}, a variable of another model.\n"
+            f"Give an unnamed prior made with .dist, {example}."
+        )
+    if prior.ndim:
+        raise DataError(
+            f"{what} is a prior on several values.\n"
+            "Give a scalar prior; for one value per observable, give noise as a dict."
+        )
+    if len(parents) > 1 and type(op) in {family.rv_type for family in _families().values()}:
+        raise DataError(
+            f"{what} is a prior whose own parameters are random.\nGive it fixed ones, {example}."
+        )
+    transform = _default_transform(op, prior) if prior.dtype.startswith("float") else None
+    positive = isinstance(transform, LogTransform | LogOddsTransform)
+    if isinstance(transform, IntervalTransform):
+        lower, _ = transform.args_fn(*prior.owner.inputs)
+        positive = lower is not None and _constants([pm.math.as_tensor(lower)])[0] >= 0
+    if not positive:
+        raise DataError(
+            f"{what} has a prior that is not confined to continuous positive values.\n"
+            f"Use one that is, {example} or pm.Truncated.dist(..., lower=0)."
+        )
+
+
+def _op_to_data(op: Any, parameters: Any) -> dict[str, Any] | None:
+    name = next((n for n, family in _families().items() if family.rv_type is type(op)), None)
+    return name and {"family": name, "parameters": _constants(parameters)}  # type: ignore[return-value]
+
+
+def prior_to_data(prior: Any) -> dict[str, Any] | None:
+    """The PyMC class name and constant parameters, or None if the prior is not of that form."""
+    from pymc.distributions.truncated import TruncatedRV
+    from pymc.exceptions import NotConstantValueError
+    from pytensor.tensor import TensorVariable
+
+    op = prior.owner.op
+    try:
+        if isinstance(op, TruncatedRV):
+            # The inputs are the base's size and parameters, and then the bounds.
+            scalars = [
+                v for v in prior.owner.inputs if isinstance(v, TensorVariable) and not v.ndim
+            ]
+            base = _op_to_data(op.base_rv_op, scalars[:-2])
+            bounds = _constants(scalars[-2:])
+            return base and {"family": "Truncated", "base": base, "parameters": bounds}
+        if type(op) in {family.rv_type for family in _families().values()}:
+            return _op_to_data(op, op.dist_params(prior.owner))
+    except NotConstantValueError:
+        pass
+    return None
+
+
+def prior_from_data(data: dict[str, Any]) -> Any:
+    """Rebuild a prior. The family is looked up by name, so a file cannot run code."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    parameters = [pt.constant(np.float64(value)) for value in data["parameters"]]
+    if data["family"] == "Truncated":
+        lower, upper = (None if np.isinf(bound) else bound for bound in data["parameters"])
+        return pm.Truncated.dist(prior_from_data(data["base"]), lower=lower, upper=upper)
+    if data["family"] not in _families():
+        raise DataError(
+            f"The saved prior {data['family']!r} is not a PyMC distribution.\n"
+            "Use the original Study, or the PyMC version that saved it."
+        )
+    return _families()[data["family"]].rv_op(*parameters)
+
+
+def describe_prior(data: dict[str, Any]) -> str:
+    """``HalfNormal(0.5)``."""
+    shown = _SHOWN.get(data["family"], lambda *values: values)(*data["parameters"])
+    words = [f"{value:.10g}" for value in shown]
+    if "base" in data:
+        words.insert(0, describe_prior(data["base"]))
+    return f"{data['family']}({', '.join(words)})"

@@ -1,0 +1,86 @@
+"""A holdout's ``where``: which columns it reads and which rows it chooses."""
+
+import ast
+import re
+
+import numpy as np
+import pandas as pd
+
+from heldout.errors import DataError
+from heldout.study.columns import plain
+from heldout.study.holdout import Holdout
+
+_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`|(@)|([^\W\d]\w*)""")
+_MAX_LENGTH = 1_000_000
+
+
+def _parse(holdout: Holdout) -> tuple[str, dict[str, str]]:
+    """The query with a placeholder for each awkward name, and the column behind every name."""
+    aliases: dict[str, str] = {}
+
+    def replace(match: re.Match[str]) -> str:
+        _, quoted, at, word = match.groups()
+        if at:
+            raise DataError(
+                f'The holdout "{holdout.name}" uses an @ variable, which a saved plan would not '
+                'hold.\nWrite the value in, as in where=f"dose > {cutoff}".'
+            )
+        # Python folds names such as "dose_µg" to other characters, so they are replaced too.
+        if quoted is None and (word is None or word.isascii()):
+            return match.group()
+        alias = f"_column_{len(aliases)}_"
+        aliases[alias] = word or quoted
+        return f" {alias} "
+
+    where = holdout.where or ""
+    try:
+        if len(where) > _MAX_LENGTH:
+            raise SyntaxError(f"it is longer than {_MAX_LENGTH:,} characters")
+        text = _QUOTED.sub(replace, where).replace("\n", " ").strip()
+        nodes = list(ast.walk(ast.parse(text, mode="eval")))
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise DataError(
+            f'The holdout "{holdout.name}" has where={where[:200]!r}, which is not a query '
+            f"({getattr(error, 'msg', error)}).\n"
+            "Write a pandas query, with == for equality and `backticks` round names with spaces."
+        ) from None
+    functions = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
+    names = [n for n in nodes if isinstance(n, ast.Name) and id(n) not in functions]
+    ordered = [
+        n.id for n in sorted(names, key=lambda n: n.col_offset) if n.id not in ("inf", "Inf")
+    ]
+    return text, {name: aliases.get(name, name) for name in ordered}
+
+
+def columns_in(holdout: Holdout) -> list[str]:
+    """The columns that ``where`` reads."""
+    return list(dict.fromkeys(_parse(holdout)[1].values())) if holdout.where is not None else []
+
+
+def evaluate(holdout: Holdout, inputs: pd.DataFrame) -> np.ndarray:
+    """The rows that ``where`` chooses."""
+    text, names = _parse(holdout)
+
+    def values(column: pd.Series) -> pd.Series:
+        return column if getattr(column.dtype, "ordered", False) else plain(column)
+
+    frame = pd.DataFrame({name: values(inputs[column]) for name, column in names.items()})
+    try:
+        chosen = frame.eval(text, engine="python", local_dict={}, global_dict={})
+    except Exception as error:  # pandas lets any operation's own error through
+        texts = [c for c in names.values() if pd.api.types.is_string_dtype(plain(inputs[c]).dtype)]
+        hint = f" The column {texts[0]!r} holds text, so quote its values." if texts else ""
+        raise DataError(
+            f'The holdout "{holdout.name}" has where={holdout.where!r}, which failed: {error}.\n'
+            f'Write a pandas query on the inputs, such as "dose > 10".{hint}'
+        ) from error
+    if not (
+        isinstance(chosen, pd.Series)
+        and chosen.index.equals(inputs.index)
+        and pd.api.types.is_bool_dtype(chosen.dtype)
+    ):
+        raise DataError(
+            f'The holdout "{holdout.name}" has where={holdout.where!r}, which is not true or false '
+            'for each row.\nWrite a comparison, such as "dose > 10".'
+        )
+    return chosen.to_numpy(dtype=bool, na_value=False)

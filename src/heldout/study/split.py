@@ -1,0 +1,147 @@
+"""Which rows go to calibration and which to each holdout. Outcomes play no part."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from heldout.errors import DataError, LeakageError
+from heldout.study import query, rows
+from heldout.study.columns import label, labels, listing, name_rows
+from heldout.study.holdout import Holdout
+
+if TYPE_CHECKING:
+    from heldout.study.study import Study
+
+
+def _chance(seed: int | None, *words: str) -> float:
+    """A uniform number fixed by the seed and labels, whatever the row order or NumPy version."""
+    text = "\0".join([str(seed), *words]).encode("utf-8", "surrogatepass")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=6).digest()) / 2**48
+
+
+def _strata(study: "Study", holdout: Holdout, codes: np.ndarray, n_units: int) -> np.ndarray:
+    """Each unit's stratum: the value that most of its measurements have."""
+    strata = np.full(n_units, "", dtype=object)
+    if holdout.stratify is not None:
+        pairs = pd.DataFrame({"unit": codes, "value": labels(study.inputs[holdout.stratify])})
+        counts = pairs[study.measurement].groupby(["unit", "value"]).size()
+        most = counts.sort_values(ascending=False, kind="stable").reset_index()
+        most = most.drop_duplicates("unit")
+        strata[most["unit"]] = most["value"]
+    return strata
+
+
+def _draw(study: "Study", holdout: Holdout, eligible: np.ndarray, total: int) -> np.ndarray:
+    """Codes of the drawn units: a systematic sample of units shuffled within their strata."""
+    units = study.inputs[study.unit].cat
+    count = int(np.floor((holdout.fraction or 0) * total + 0.5))
+    if not 0 < count < len(eligible):
+        raise DataError(
+            f'The holdout "{holdout.name}" would take {count} of the {len(eligible)} units '
+            "available.\nChoose a fraction that leaves at least one unit on each side."
+        )
+    strata = _strata(study, holdout, units.codes.to_numpy(), len(units.categories))
+    names = [label(value) for value in units.categories]
+    keys = {
+        code: (_chance(holdout.seed, "stratum", strata[code]), _chance(holdout.seed, names[code]))
+        for code in eligible.tolist()
+    }
+    order = np.array(sorted(keys, key=keys.__getitem__))
+    start = _chance(holdout.seed, "start", "")
+    return order[((np.arange(count) + start) * len(order) / count).astype(int)]
+
+
+def _listed(study: "Study", holdout: Holdout) -> np.ndarray:
+    present = labels(study.inputs[study.unit])
+    wanted = [label(unit) for unit in holdout.units or ()]
+    if unknown := sorted(set(wanted) - set(present.tolist())):
+        raise DataError(
+            f'The holdout "{holdout.name}" lists {study.unit} {listing(unknown)}, which the table '
+            "does not have.\nList labels as they appear in that column."
+        )
+    return np.isin(present, wanted)
+
+
+def _choose(study: "Study", holdouts: Sequence[Holdout]) -> dict[str, np.ndarray]:
+    """The rows that each holdout's own rule picks. Random holdouts draw from what is left."""
+    codes = study.inputs[study.unit].cat.codes.to_numpy()
+    chosen = {}
+    taken = np.zeros(len(codes), dtype=bool)
+    for holdout in holdouts:
+        if holdout.fraction is None:
+            by_query = holdout.where is not None
+            picked = query.evaluate(holdout, study.inputs) if by_query else _listed(study, holdout)
+            chosen[holdout.name] = picked
+            taken |= picked & study.measurement
+    eligible = np.setdiff1d(codes[study.measurement], codes[taken])
+    total = len(eligible)
+    for holdout in holdouts:
+        if holdout.fraction is not None:
+            drawn = _draw(study, holdout, eligible, total)
+            chosen[holdout.name] = np.isin(codes, drawn)
+            eligible = np.setdiff1d(eligible, drawn)
+    return {holdout.name: chosen[holdout.name] for holdout in holdouts}
+
+
+def _check(study: "Study", holdouts: Sequence[Holdout], chosen: dict[str, np.ndarray]) -> None:
+    measurement = study.measurement
+    owner = np.full(len(measurement), -1)
+    for index, holdout in enumerate(holdouts):
+        mask = chosen[holdout.name] & measurement
+        if not mask.any():
+            only = " other than doses and events" if chosen[holdout.name].any() else ""
+            seen = "".join(
+                f" {column!r} takes {listing(map(repr, study.inputs[column].unique().tolist()), 8)}."
+                for column in query.columns_in(holdout)
+            )
+            raise DataError(
+                f'The holdout "{holdout.name}" is empty: {holdout.describe()} matches no rows'
+                f"{only}.\nChoose by a column that measurement rows have.{seen}"
+            )
+        if (twice := mask & (owner >= 0)).any():
+            other = holdouts[owner[twice][0]].name
+            raise DataError(
+                f'The holdouts "{other}" and "{holdout.name}" overlap in {name_rows(twice)}.\n'
+                "Narrow one of them, so that each row is scored once."
+            )
+        owner[mask] = index
+    units = study.inputs[study.unit].cat
+    codes = units.codes.to_numpy()
+    for index, holdout in enumerate(holdouts):
+        both = np.intersect1d(codes[owner == index], codes[measurement & (owner < 0)])
+        if both.size and not holdout.same_units:
+            raise LeakageError(
+                f"{study.unit} {listing(units.categories[both])} "
+                f"{'has' if both.size == 1 else 'have'} rows in both calibration and the holdout "
+                f'"{holdout.name}".\nHold out whole units, or pass same_units=True if predicting '
+                "the same units is the question."
+            )
+
+
+def split_rows(
+    study: "Study", holdouts: Sequence[Holdout], kinds: np.ndarray
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Masks of the calibration rows and of each holdout's rows."""
+    chosen = _choose(study, holdouts)
+    _check(study, holdouts, chosen)
+    rest = np.ones(len(kinds), dtype=bool)
+    for mask in chosen.values():
+        rest &= ~mask
+    codes = study.inputs[study.unit].cat.codes.to_numpy()
+    measurement = study.measurement
+    shared = (kinds == rows.DOSE) | (kinds == rows.EVENT)
+    parts, reaches = [], []
+    for mask in (rest, *chosen.values()):
+        reaches.append(np.isin(codes, codes[mask & measurement]))
+        parts.append((mask & measurement) | (shared & reaches[-1]))
+    # Any other row goes to one part: its own if the unit is measured there, else one where it is.
+    left = (kinds != rows.COMMENT) & ~np.any(parts, axis=0)
+    own = [rest, *chosen.values()]
+    for candidates in ([a & b for a, b in zip(own, reaches, strict=True)], reaches, own):
+        for part, candidate in zip(parts, candidates, strict=True):
+            part |= left & candidate
+            left &= ~candidate
+    return parts[0], dict(zip(chosen, parts[1:], strict=True))
