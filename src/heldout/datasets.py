@@ -1,0 +1,85 @@
+"""The public data files that the case studies use. They are downloaded, never shipped."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from heldout.errors import DataError, HeldoutError
+
+_HOST = "https://raw.githubusercontent.com"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file at a fixed commit of a GitHub repository."""
+
+    repository: str
+    commit: str
+    path: str
+    sha256: str
+
+
+SOURCES = {
+    # O'Reilly et al. 1963, 1968. GPL-3+.
+    "warfarin.rda": Source(
+        "nlmixr2/nlmixr2data",
+        "f7bd1f7b1b893f30b8239420af277f3275139611",
+        "data/warfarin.rda",
+        "331274f96ee87506c4360c7642f1d625735b6ebd14e5e1b2df5fece355438a51",
+    ),
+    # EPA's CvTdb, Sayre et al. 2020. GPL-3.
+    "cvt.rda": Source(
+        "USEPA/CompTox-ExpoCast-invivoPKfit",
+        "30287d07f6622470eeda36c1205f918958683ac8",
+        "data/cvt.rda",
+        "de81a8ee99b31590cbb22f76e9354a0c658cfb0fa154aff4038da3afe1357e76",
+    ),
+    # Valdar et al. 2006. GPL-3.
+    "mice.RData": Source(
+        "gdlc/BGLR-R",
+        "f66f9bc07a735803ddfb9625f6eea0fe46c3df57",
+        "data/mice.RData",
+        "5aec95f7736460cbc98f90fbf02dc12693786d24353bea054768c0da8ae9e3a5",
+    ),
+}
+
+
+def fetch(name: str) -> Path:
+    """The path of one of `SOURCES`, checked by SHA-256.
+
+    The file is taken from the folder that ``HELDOUT_DATA`` names, or its ``case-studies``
+    subfolder. Without that variable it is downloaded once into the user's cache folder.
+    """
+    if name not in SOURCES:
+        raise DataError(f"There is no data set {name!r}.\nChoose from {', '.join(SOURCES)}.")
+    source = SOURCES[name]
+    url = f"{_HOST}/{source.repository}/{source.commit}/{source.path}"
+    if folder := os.environ.get("HELDOUT_DATA"):
+        return _local(Path(folder).expanduser(), name, source, url)
+    try:
+        import pooch
+    except ImportError:
+        raise HeldoutError(f"Downloading {name} needs pooch.\nInstall heldout[examples].") from None
+    try:
+        return Path(pooch.retrieve(url, f"sha256:{source.sha256}", name, pooch.os_cache("heldout")))
+    except (OSError, ValueError) as error:
+        raise DataError(
+            f"Could not download {name}: {error}\n"
+            f"Try again, or save {url} in a folder and set HELDOUT_DATA to that folder."
+        ) from error
+
+
+def _local(folder: Path, name: str, source: Source, url: str) -> Path:
+    path = next((p for p in (folder / name, folder / "case-studies" / name) if p.is_file()), None)
+    if path is None:
+        raise DataError(
+            f"HELDOUT_DATA is {folder}, which has no {name}.\n"
+            f"Save {url} there, or unset HELDOUT_DATA to have it downloaded."
+        )
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != source.sha256:
+            raise DataError(
+                f"{path} is not the published file: its SHA-256 differs.\nReplace it with {url}."
+            )
+    return path
