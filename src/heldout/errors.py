@@ -21,3 +21,7 @@ class ConvergenceError(HeldoutError):
     def __init__(self, message: str, fit: Any = None) -> None:
         super().__init__(message)
         self.fit = fit
+
+
+class SolveError(HeldoutError):
+    """An ODE model could not be solved for some individual."""
