@@ -15,12 +15,23 @@ _EXPORTS = {
     "StudentT": "heldout.study",
     "Bernoulli": "heldout.study",
     "NegativeBinomial": "heldout.study",
+    "Mechanism": "heldout.model.mechanism",
+    "assess": "heldout.stages",
+    "fit": "heldout.stages",
+    "load": "heldout.stages",
+    "Fit": "heldout.stages",
+    "Forecast": "heldout.stages",
+    "Assessment": "heldout.stages",
+    "ODEModel": "heldout.ode",
+    "Route": "heldout.ode",
+    "regimen": "heldout.ode",
     "HeldoutError": "heldout.errors",
     "DataError": "heldout.errors",
     "LeakageError": "heldout.errors",
     "ConvergenceError": "heldout.errors",
+    "SolveError": "heldout.errors",
 }
-_SUBMODULES = ("metrics",)
+_SUBMODULES = ("metrics", "petab")
 
 __all__ = [*_EXPORTS, *_SUBMODULES]
 

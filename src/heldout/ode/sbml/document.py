@@ -6,7 +6,9 @@ checked before either sees the input.
 
 import re
 import threading
+from contextlib import suppress
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
 from os import PathLike
 
 import libsbml
@@ -158,6 +160,26 @@ def check_formula_size(formula: str) -> None:
         raise _too_large(f"The formula {formula.strip()[:40]}...")
 
 
+def _check_chains(statements: list[str]) -> None:
+    """libAntimony follows every path through the definitions, which can take it hours."""
+    needs = {}
+    for statement in statements:
+        found = re.search(r"\b(\w+)\s*:?=(?!=)(.*)", statement)
+        if found and not re.search(r"\bat\b", statement):  # an event defines nothing
+            needs[found[1]] = set(re.findall(r"\w+", found[2])) - {found[1]}
+    depth: dict[str, int] = {}
+    paths: dict[str, int] = {}
+    with suppress(CycleError):  # which libAntimony reports, or which spans two modules
+        for name in TopologicalSorter(needs).static_order():
+            depth[name] = 1 + max((depth[other] for other in needs.get(name, ())), default=0)
+            paths[name] = 1 + sum(paths[other] for other in needs.get(name, ()))
+            if depth[name] > MAX_NESTING or paths[name] > MAX_COMPONENTS:
+                raise DataError(
+                    f"{name} is past the limit of {MAX_NESTING} definitions that build on each "
+                    f"other, or {MAX_COMPONENTS:,} terms written out.\nSimplify the definitions."
+                )
+
+
 def antimony_to_sbml(text: str) -> bytes:
     """The main model of Antimony text, as SBML."""
     import antimony
@@ -173,8 +195,10 @@ def antimony_to_sbml(text: str) -> bytes:
         raise unsupported(
             "imported files", "import", "heldout opens no file that a model names. Paste it in."
         )
-    for statement in re.split(r"[;\n]", re.sub(r"\\\s*\n", " ", code)):
+    statements = re.split(r"[;\n]", re.sub(r"\\\s*\n", " ", code))
+    for statement in statements:
         check_formula_size(statement)
+    _check_chains(statements)
     with _ANTIMONY:
         try:
             if antimony.loadAntimonyString(text + "\n") < 0:
@@ -182,6 +206,7 @@ def antimony_to_sbml(text: str) -> bytes:
                 raise DataError(
                     f"The Antimony text cannot be read. {problem}\nCorrect that line of the model."
                 )
-            return antimony.getCompSBMLString(antimony.getMainModuleName()).encode()
+            # Flattened here: the hierarchical export loses values set on a submodel.
+            return antimony.getSBMLString(antimony.getMainModuleName()).encode()
         finally:
             antimony.clearPreviousLoads()

@@ -1,0 +1,22 @@
+"""PEtab problems, versions 1 and 2, as likelihoods and as held-out comparisons."""
+
+from os import PathLike
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from heldout.petab.problem import Problem
+
+__all__ = ["load"]
+
+
+def load(yaml: str | PathLike[str], rtol: float = 1e-8, atol: float = 1e-12) -> "Problem":
+    """Read and check the problem that a PEtab YAML file describes.
+
+    `rtol` and `atol` are the solver's tolerances for the problem's own simulations and
+    likelihood. A mechanism has its own.
+    """
+    # Imported here so that the command line can build its parser without SymPy and libSBML.
+    from heldout.petab.files import read_problem
+    from heldout.petab.problem import Problem
+
+    return Problem(*read_problem(yaml), rtol=rtol, atol=atol)

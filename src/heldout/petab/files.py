@@ -1,0 +1,151 @@
+"""A PEtab problem's files. Only local files are opened, and the model passes heldout's limits."""
+
+import io
+import re
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import jsonschema
+import numpy as np
+import pandas as pd
+import yaml
+from petab.v1.models.sbml_model import SbmlModel
+from petab.v1.yaml import validate_yaml_syntax
+
+from heldout.errors import DataError
+from heldout.ode.sbml.document import (
+    MAX_BYTES,
+    check_formula_size,
+    parse_document,
+    read_bytes,
+    unsupported,
+)
+from heldout.ode.sbml.equations import to_system
+from heldout.petab import version1, version2
+from heldout.petab.definition import Definition
+
+MAX_YAML_BYTES = 100_000
+_FORMULAS = ("Formula", "targetValue", "Parameters", "Placeholders")
+
+
+def read_problem(path: str | PathLike[str]) -> tuple[Definition, np.ndarray]:
+    """The definition, and the measured values in the order of its rows."""
+    path = Path(path)
+    config = _read_yaml(path)
+    if config.get("extensions"):
+        names = ", ".join(map(str, config["extensions"]))
+        raise unsupported("PEtab extensions", f"{names} in {path}", "Use a problem without them.")
+    if str(config["format_version"]).startswith("1"):
+        version: Any = version1
+        if len(config["problems"]) != 1:
+            raise unsupported("several models", str(path), "Give each model a problem of its own.")
+        listed = {**config["problems"][0], "parameter_files": config["parameter_file"]}
+        models = [{"language": "sbml", "location": name} for name in listed["sbml_files"]]
+    else:
+        version, listed, models = version2, config, list(config["model_files"].values())
+    if len(models) != 1:
+        raise unsupported("several models", str(path), "Give each model a problem of its own.")
+    if models[0]["language"] != "sbml":
+        raise unsupported(f"{models[0]['language']} models", str(path), "Export it as SBML.")
+
+    source = _local(path, models[0]["location"])
+    document = parse_document(read_bytes(source), str(source))
+    system = to_system(document)
+    tables = {
+        kind: _read_tables(path, listed.get(f"{kind}_files") or []) for kind in version.TABLES
+    }
+    if tables["measurement"] is None or tables["measurement"].empty:
+        raise DataError(f"{path} has no measurements.\nList a measurement file with rows in it.")
+    try:
+        model = SbmlModel(
+            sbml_document=document, model_id=next(iter(config.get("model_files", "m")))
+        )
+        return version.convert(tables, model, system)
+    # The library reports a bad table with whichever of these its first check happens to raise.
+    except (
+        AssertionError,
+        AttributeError,
+        KeyError,
+        TypeError,
+        ValueError,
+        RecursionError,
+    ) as error:
+        detail = " ".join(str(error).split())[:600]
+        raise DataError(
+            f"{path} is not a valid PEtab problem: {detail}\n"
+            "Correct the table named there. petablint lists every fault."
+        ) from error
+
+
+class _NoAliases(yaml.SafeLoader):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            # Aliases of collections multiply out; a repeated empty list or file name is harmless.
+            target = self.anchors.get(self.peek_event().anchor)
+            if isinstance(target, yaml.CollectionNode) and target.value:
+                raise yaml.YAMLError("an alias stands for a list or a mapping")
+        return super().compose_node(parent, index)
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    content = read_bytes(path)
+    try:
+        if len(content) > MAX_YAML_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_YAML_BYTES // 1000} kB")
+        config = yaml.load(_text(content), _NoAliases)
+        if not isinstance(config, dict) or "format_version" not in config:
+            raise ValueError("it has no format_version")
+        validate_yaml_syntax(config)
+    except (yaml.YAMLError, jsonschema.ValidationError, ValueError, RecursionError) as error:
+        detail = " ".join(getattr(error, "message", str(error)).split())[:300]
+        raise DataError(
+            f"{path} is not a PEtab problem file: {detail}.\n"
+            "Give the YAML file that lists the model and the tables."
+        ) from None
+    return config
+
+
+def _text(content: bytes) -> str:
+    return str(charset_normalizer.from_bytes(content).best() or "")
+
+
+def _local(yaml_path: Path, name: str) -> Path:
+    if re.match(r"[A-Za-z][\w+.-]+://", name):
+        raise DataError(
+            f"{yaml_path} refers to {name}, and heldout fetches nothing.\n"
+            "Download the file and give its path."
+        )
+    return yaml_path.parent / name
+
+
+def _read_tables(yaml_path: Path, names: str | Iterable[str]) -> pd.DataFrame | None:
+    paths = [_local(yaml_path, name) for name in ([names] if isinstance(names, str) else names)]
+    return pd.concat(map(_read_table, paths), ignore_index=True) if paths else None
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    content = read_bytes(path)
+    try:
+        if len(content) > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES // 10**6} MB")
+        table = pd.read_csv(io.StringIO(_text(content)), sep="\t")
+        if not isinstance(table.index, pd.RangeIndex):
+            raise ValueError("its rows have more cells than its header")
+        if len(table.columns) == 1 and re.search("[,; ]", table.columns[0].strip()):
+            raise ValueError("its columns are not separated by tabs")
+    except ValueError as error:
+        raise DataError(
+            f"{path} cannot be read: {str(error).strip()}.\nSave it as tab-separated text."
+        ) from None
+    # Spreadsheets leave empty rows and columns behind.
+    table = table.dropna(how="all").rename(columns=str.strip)
+    table = table.drop(columns=[c for c in table if "Unnamed: " in c and table[c].isna().all()])
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
+        if name.endswith(_FORMULAS):
+            for formula in table[name].dropna().unique():
+                check_formula_size(str(formula))
+    return table
