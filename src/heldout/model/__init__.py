@@ -1,0 +1,1 @@
+"""A mechanism and its noise as a PyMC model, a sampler and batched evaluators."""

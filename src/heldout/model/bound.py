@@ -1,0 +1,242 @@
+"""A mechanism bound to a study: builds on any rows, each held to the build on all of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+
+from heldout.errors import HeldoutError, LeakageError
+from heldout.model.batched import GRAPH_LOCK
+from heldout.model.fingerprint import digest, graph_fingerprint
+from heldout.model.graph import Graph, Key, Parameter, solvers
+from heldout.model.mechanism import Mechanism
+from heldout.model.predictor import Draws, Predictor
+from heldout.scoring.laws import Array
+from heldout.study import Study
+
+_RADII = np.array([1.0, 1.0, 0.3, 0.05])
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """The build on every row, evaluated at a few scattered points."""
+
+    points: Draws
+    rows: Array
+    predictions: Array
+    shapes: dict[str, tuple[int, ...]]
+    rtol: float
+
+
+class BoundMechanism:
+    """Holds no held-out outcome: ``study`` is blinded here, before the mechanism is ever called."""
+
+    def __init__(self, name: str, mechanism: Mechanism, study: Study, tighten: float = 1.0) -> None:
+        self.name, self.mechanism, self.tighten = name, mechanism, tighten
+        self.study = study.blinded()
+        own = mechanism.noise
+        self.noise = study.noise if own is None else study.resolve_noise(own)
+        self.used = np.logical_or.reduce([study.calibration, *study.held_out.values()])
+        self.units = study.design[study.unit].cat.codes.to_numpy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        graphs = ("calibration", "whole")
+        return {name: value for name, value in vars(self).items() if name not in graphs}
+
+    def tightened(self, tighten: float) -> "BoundMechanism":
+        """The same mechanism with its solvers' own tolerances multiplied by ``tighten``."""
+        if tighten == self.tighten:
+            return self
+        return BoundMechanism(self.name, self.mechanism, self.study, tighten)
+
+    def build(self, rows: Array) -> Graph:
+        with GRAPH_LOCK:
+            return Graph(self.name, self.mechanism, self.study, self.noise, rows, self.tighten)
+
+    @cached_property
+    def whole(self) -> Predictor:
+        rows = np.flatnonzero(self.used)
+        return Predictor(self.build(rows), rows)
+
+    @cached_property
+    def calibration(self) -> Predictor:
+        """The graph that is fitted, evaluated at the scored calibration rows."""
+        study = self.study
+        scored = np.flatnonzero(study.calibration & ~np.isnan(study.y))
+        return Predictor(self.build(self.fitted_rows), scored)
+
+    @cached_property
+    def fitted_rows(self) -> Array:
+        """The calibration rows; only the scored ones if NaN on the others would spoil gradients."""
+        study, reference = self.study, self._reference
+        rows = np.flatnonzero(study.calibration)
+        scored = ~np.isnan(study.y[rows])
+        predictions = reference.predictions[0][:, np.searchsorted(reference.rows, rows)]
+        if (~np.isfinite(predictions[:, ~scored])).all(axis=0).any():
+            for _ in self._attempts(rows[scored], [], exact=[rows[scored]]):
+                return rows[scored]
+        return rows
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers the calibration outcomes and the graph that is fitted to them."""
+        study, rows = self.study, self.calibration.rows
+        graph = self.calibration.graph
+        levels = [list(map(str, graph.model.coords[c])) for c in (study.unit, *study.groups)]
+        return digest(graph_fingerprint(graph), rows, study.y[rows], study.censored[rows], levels)
+
+    @cached_property
+    def forecast_fingerprint(self) -> str:
+        """Also covers what the mechanism does on the held-out rows."""
+        return digest(self.fingerprint, graph_fingerprint(self.whole.graph))
+
+    def witness(self) -> list[float]:
+        """Numbers that identify the model whatever graph a library builds for it."""
+        whole = self.whole
+        centre = whole.graph.support_point()
+        x = centre + np.outer([0.3, 0.05], np.sin(1.0 + np.arange(len(centre))))
+        prior = whole.log_prior(np.ones(len(centre), bool), potentials=True)(x)
+        values = np.arcsinh(np.nan_to_num(self._signature(whole, x), posinf=0, neginf=0))
+        weights = 2 + np.sin(np.arange(values.shape[2]))
+        return [len(centre), *np.nan_to_num(prior).tolist(), *(values @ weights).ravel().tolist()]
+
+    def answers(self, witness: list[float]) -> bool:
+        own, rtol = self.witness(), 1e-5 if solvers(self.whole.graph.outputs) else 1e-9
+        return len(own) == len(witness) and np.allclose(own, witness, rtol, rtol)
+
+    @cached_property
+    def _reference(self) -> _Reference:
+        whole = self.whole
+        self._refuse_tied_effects(whole)
+        x = whole.scattered(_RADII, np.random.default_rng(0))
+        return _Reference(
+            Draws.of(whole.graph.keys, x),
+            whole.rows,
+            self._signature(whole, x),
+            {p.name: _shared_shape(p) for p in whole.graph.parameters},
+            # An adaptive solver's steps, and so its error, depend on the times asked of it.
+            1e-2 if solvers(whole.graph.outputs) else 1e-8,
+        )
+
+    def predictor(self, rows: Array, within: Array | None = None, alone: bool = False) -> Predictor:
+        """A predictor for ``rows``, built on their units' rows ``within`` a mask.
+
+        A mechanism that raises on so few rows is built on more. With ``alone``, a build on just
+        these rows is tried first, and kept if it predicts the same.
+        """
+        within = self.used if within is None else within
+        own = within & np.isin(self.units, self.units[rows])
+        wider = [np.flatnonzero(mask) for mask in (own, own | self.study.calibration, self.used)]
+        return next(self._attempts(rows, wider, exact=[rows] if alone else []))
+
+    def _attempts(self, rows: Array, wider: list[Array], exact: list[Array]) -> Iterator[Predictor]:
+        for i, context in enumerate([*exact, *wider]):
+            try:
+                predictor = Predictor(self.build(context), rows)
+                self._compare(predictor)
+            except Exception as error:
+                must_agree = isinstance(error, LeakageError) and i >= len(exact)
+                if must_agree or (wider and context is wider[-1]):
+                    raise
+            else:
+                yield predictor
+
+    def check(self) -> None:
+        """Refuse a mechanism whose priors or predictions depend on which rows are present."""
+        study = self.study
+        self.build(np.flatnonzero(study.calibration))
+        priors = self._priors(self.whole)
+        self._compare(self.calibration)
+        builds = [self.calibration]
+        for part in (study.calibration, self.used & ~study.calibration):
+            units = np.unique(self.units[part])
+            for some in {tuple(units[:1]), tuple(units[len(units) // 2 :][:50])}:
+                rows = np.flatnonzero(part & np.isin(self.units, some))
+                builds.append(self.predictor(rows, study.calibration | part))
+        for predictor in builds:
+            for key, value in self._priors(predictor).items():
+                if not np.allclose(value, priors.get(key, np.nan), 1e-8, 1e-10, equal_nan=True):
+                    raise self._row_dependence(f"a prior for {key[0]!r} that changes")
+
+    def _compare(self, predictor: Predictor) -> None:
+        reference = self._reference
+        for p in predictor.graph.parameters:
+            if p.name not in reference.shapes:
+                raise self._row_dependence(f"a parameter {p.name!r} that comes and goes")
+            if _shared_shape(p) != reference.shapes[p.name]:
+                raise self._row_dependence(f"a parameter {p.name!r} whose shape changes")
+        found = self._signature(predictor, predictor.known(reference.points)[0])
+        expected = reference.predictions[:, :, np.searchsorted(reference.rows, predictor.rows)]
+        size = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(axis=2, keepdims=True)
+        atol = 1e-3 * reference.rtol * size + (1e-7 if reference.rtol > 1e-8 else 0)
+        differs = ~np.isclose(found, expected, reference.rtol, atol, equal_nan=True)
+        if reference.rtol > 1e-8:  # a solve may fail at a later time that one build never reaches
+            differs &= ~np.isnan(found) & ~np.isnan(expected)
+        differs &= self.study.measurement[predictor.rows]
+        if differs.any():
+            row = predictor.rows[np.argwhere(differs)[0, 2]]
+            raise self._row_dependence(f"a prediction for row {row} that changes")
+
+    def _signature(self, predictor: Predictor, x: Array) -> Array:
+        """What a build says about each row at the points x: its prediction and its noise."""
+        graph = predictor.graph
+        try:
+            law = predictor.law(x)
+            if not graph.is_distribution:
+                with np.errstate(all="ignore"):
+                    variance = np.broadcast_to(law.variance(), law.location.shape)
+                return np.array([predictor.outputs(x)[0], variance])
+            typical = np.nanquantile(self.study.y, 0.5, method="nearest")
+            outcome = np.full(len(predictor.rows), typical)
+            return law.log_likelihood(outcome, np.zeros(len(outcome)))[None]
+        except (IndexError, ValueError, AssertionError) as error:
+            raise graph.error(
+                f"cannot be evaluated on a design of {len(graph.rows)} rows: {error}",
+                "Take every per-row array from the design, and declare per-level effects with "
+                f'dims="{self.study.unit}".',
+            ) from error
+
+    def _priors(self, predictor: Predictor) -> dict[Key, Array]:
+        graph = predictor.graph
+        x = predictor.known(self._reference.points)[0]
+        found: dict[Key, Array] = {}
+        terms = predictor.prior_terms(graph.parameters)(x)
+        for p, term in zip(graph.parameters, terms, strict=True):
+            keys, columns = graph.keys[p.columns], term.reshape(len(term), -1).T
+            found.update(zip(keys[:: len(keys) // len(columns)], columns, strict=True))
+        potentials = graph.model.potentials
+        for potential, value in zip(potentials, predictor.function(potentials)(x), strict=True):
+            found[(potential.name,)] = value.reshape(len(x), -1).sum(axis=1)
+        return found
+
+    def _refuse_tied_effects(self, whole: Predictor) -> None:
+        graph = whole.graph
+        constrained = set(ancestors(graph.model.potentials))
+        for p in graph.parameters:
+            if not p.levels:
+                continue
+            transform = graph.model.rvs_to_transforms[p.rv]
+            joint = max(getattr(part, "ndim_supp", 0) or 0 for part in (p.rv.owner.op, transform))
+            if max(p.levels) >= p.rv.ndim - joint or p.rv in constrained:
+                raise graph.error(
+                    f"ties the levels of {p.name!r} together, so a new {p.levels[max(p.levels)]} "
+                    "has no prior of its own",
+                    "Make effects independent given the other parameters, as in "
+                    f'pm.Normal("{p.name}", 0, spread, dims=...). Make relatives one unit.',
+                )
+
+    def _row_dependence(self, what: str) -> HeldoutError:
+        return LeakageError(
+            f'Mechanism "{self.name}" has {what} with the other rows present, '
+            "so held-out rows would shape it.\n"
+            "Replace a mean, maximum, rank or coding over the design by a fixed number, or learn "
+            "it on calibration rows with Study(transforms=[...]). Declare per-level effects as "
+            f'independent, with dims="{self.study.unit}" or a column in Study(groups=...).'
+        )
+
+
+def _shared_shape(p: Parameter) -> tuple[int, ...]:
+    return tuple(length for axis, length in enumerate(p.shape) if axis not in p.levels)

@@ -1,0 +1,92 @@
+"""The unnormalised log posterior on calibration data: batched in NumPy, or compiled for NUTS."""
+
+import threading
+from functools import cached_property
+from typing import Any
+
+import numba
+import numpy as np
+import nutpie
+import pymc as pm
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from heldout.model.batched import GRAPH_LOCK
+from heldout.model.bound import BoundMechanism
+from heldout.model.likelihood import log_likelihood
+from heldout.scoring.laws import Array
+
+_CHUNK_VALUES = 500_000
+
+
+class LogPosterior:
+    """Prior times calibration likelihood, over the calibration graph's unconstrained vector."""
+
+    def __init__(self, bound: BoundMechanism) -> None:
+        self.bound, self.predictor = bound, bound.calibration
+        graph, rows = self.predictor.graph, self.predictor.rows
+        self._y, self._censored = bound.study.y[rows], bound.study.censored[rows]
+        self._lock = threading.Lock()
+        self._compiled: Any = None
+        self._chunk = max(32, _CHUNK_VALUES // max(len(graph.rows), graph.size))
+
+    @cached_property
+    def log_prior(self) -> Any:
+        return self.predictor.log_prior(np.ones(self.predictor.graph.size, bool), potentials=True)
+
+    def rows(self, x: Array) -> Array:
+        """The log likelihood of each scored calibration row."""
+        return self.predictor.law(x).log_likelihood(self._y, self._censored)
+
+    def __call__(self, x: Array) -> Array:
+        chunks = [x[i : i + self._chunk] for i in range(0, len(x), self._chunk)]
+        with np.errstate(invalid="ignore"):
+            values = [self.log_prior(part) + self.rows(part).sum(axis=1) for part in chunks]
+        return np.fmax(np.concatenate(values), -np.inf)
+
+    @property
+    def compiled(self) -> Any:
+        """The nutpie model. This is the one compilation that a mechanism ever needs."""
+        with self._lock, GRAPH_LOCK:
+            if self._compiled is None:
+                graph = self.bound.build(self.predictor.graph.rows)
+                # Only the position is stored; named values are computed from it afterwards.
+                graph.model.deterministics.clear()
+                with graph.model:
+                    pm.Potential("heldout_likelihood", log_likelihood(graph))
+                self._compiled = nutpie.compile_pymc_model(graph.model, var_names=[])
+        return self._compiled
+
+    def with_gradient(self, x: Array) -> tuple[Array, Array]:
+        """Value and gradient by the sampler's own compiled code, without the GIL."""
+        x = np.ascontiguousarray(x, dtype=float)
+        if not x.shape[1]:
+            return self(x), np.zeros_like(x)
+        compiled = self.compiled
+        values, gradients = np.full(len(x), -np.inf), np.zeros_like(x)
+        data = compiled.user_data.ctypes.data
+        _each_point(compiled.compiled_logp_func.address, data, x, values, gradients)
+        return values, gradients
+
+
+@intrinsic
+def _call(_: Any, *types: Any) -> Any:
+    """Call nutpie's ``int64 logp(n, x*, gradient*, value*, data*)`` given only addresses."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        word, pointer = ir.IntType(64), ir.IntType(8).as_pointer()
+        address, n, *rest = (builder.extract_value(arguments[0], i) for i in range(6))
+        kind = ir.FunctionType(word, [word, *[pointer] * 4])
+        function = builder.inttoptr(address, kind.as_pointer())
+        return builder.call(function, [n, *(builder.inttoptr(a, pointer) for a in rest)])
+
+    return numba.int64(numba.types.StarArgTuple.from_types(types)), generate
+
+
+@numba.njit(nogil=True, cache=True)
+def _each_point(address: int, data: int, x: Array, values: Array, gradients: Array) -> None:
+    for i in range(len(x)):
+        at, slope, value = x[i].ctypes.data, gradients[i].ctypes.data, values[i:].ctypes.data
+        if _call(address, x.shape[1], at, slope, value, data):
+            values[i] = -np.inf
+            gradients[i] = 0.0

@@ -1,0 +1,276 @@
+"""Call a mechanism on some rows, inside a PyMC model, and check what it built."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.op import RandomVariable
+
+from heldout.errors import DataError, HeldoutError, LeakageError
+from heldout.model.batched import Tensor, evaluate
+from heldout.model.mechanism import Mechanism
+from heldout.scoring.laws import Array
+from heldout.study import Noise, Study, Supplied
+
+type Key = tuple[Any, ...]
+"""One coordinate of a model: its variable's name, then a level or an index for each axis."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A free variable, and where its unconstrained values sit in a flat vector."""
+
+    rv: Tensor
+    value: Tensor
+    shape: tuple[int, ...]
+    columns: slice
+    levels: dict[int, str]
+    """The axes that run over a unit or group column, with that column."""
+
+    @property
+    def name(self) -> str:
+        return str(self.rv.name)
+
+    def of(self, x: Array) -> Array:
+        return x[:, self.columns].reshape(len(x), *self.shape).astype(self.value.dtype, copy=False)
+
+
+def is_random(variable: Tensor) -> bool:
+    return bool(variable.owner) and isinstance(variable.owner.op, RandomVariable | MeasurableOp)
+
+
+def solvers(outputs: list[Tensor]) -> list[Any]:
+    """The nodes whose result depends on a numerical tolerance."""
+    return [node for node in toposort(outputs) if hasattr(node.op, "tightened")]
+
+
+class Graph:
+    """One mechanism built on ``rows`` of the design, in the table's order.
+
+    ``prediction`` is a tensor with one value per row, or the distribution that the mechanism
+    returned. ``noise`` has, for each noise object in use, its rows and its arguments.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        mechanism: Mechanism,
+        study: Study,
+        noise: dict[str, Noise],
+        rows: Array,
+        tighten: float = 1.0,
+    ) -> None:
+        self.name, self.study, self.rows = name, study, rows
+        result = self._call(mechanism)
+        self.is_distribution = (
+            isinstance(result, pt.TensorVariable)
+            and is_random(result)
+            and result not in self.model.basic_RVs
+        )
+        self.prediction = self._checked(result, mechanism)
+        self.noise = [] if self.is_distribution else self._declare(noise)
+        if tighten != 1:
+            for node in solvers(self.outputs):
+                node.op = node.op.tightened(tighten)
+        self.parameters = self._parameters()
+        self.size = self.parameters[-1].columns.stop if self.parameters else 0
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [self.prediction, *(a for _, _, arguments in self.noise for a in arguments.values())]
+
+    def error(self, problem: str, remedy: str) -> DataError:
+        return DataError(f'Mechanism "{self.name}" {problem}.\n{remedy}')
+
+    def _open(self, hidden: tuple[str, ...]) -> tuple[Any, pd.DataFrame]:
+        study = self.study
+        design = study.design_for(self.rows)
+        design = design.drop(columns=[c for c in hidden if c in design])
+        design.attrs.update(unit=study.unit, observable=study.observable)
+        time = next((c for c in design if str(c).lower() == "time"), None)
+        if time is not None and any(holdout.same_units for holdout in study.holdouts):
+            # An individual's clock may start at a record that lies on the other side of the split.
+            theirs = study.design[study.design[study.unit].isin(design[study.unit].cat.categories)]
+            first = theirs.groupby(study.unit, observed=True)[time].first()
+            design.attrs["first_time"] = first.to_dict()
+        model = pm.Model(model=None)
+        for column in (study.unit, *study.groups):
+            levels = design[column].cat.categories.tolist()
+            # A constant length gives every variable a static shape.
+            model.add_coord(column, levels, length=pt.constant(len(levels), dtype="int64"))
+        return model, design
+
+    def _call(self, mechanism: Mechanism) -> Any:
+        study = self.study
+        self.model, design = self._open(study.outcome_copies)
+        try:
+            with self.model:
+                return mechanism.function(design)
+        except Exception as error:
+            missing = isinstance(error, KeyError | AttributeError | NameError | HeldoutError)
+            for column in (study.outcome, study.censoring, *study.outcome_copies):
+                if missing and column is not None and repr(column) in str(error):
+                    what = "a copy of the outcome" if column in study.outcome_copies else "scored"
+                    raise LeakageError(
+                        f'Mechanism "{self.name}" reads the column {column!r}, which is {what}.\n'
+                        "Predict from the inputs alone. To condition on a baseline, keep its rows "
+                        "in calibration and hold out later ones with same_units=True."
+                    ) from error
+            raise
+
+    def _checked(self, result: Any, mechanism: Mechanism) -> Tensor:
+        model, n = self.model, len(self.rows)
+        if model.observed_RVs:
+            raise self.error(
+                f"has the observed variable {model.observed_RVs[0].name!r}",
+                "Remove it and return the prediction: the study's noise adds the likelihood.",
+            )
+        try:
+            values = result.to_numpy() if isinstance(result, pd.Series) else result
+            prediction = pt.as_tensor(values, allow_xtensor_conversion=True)
+        except (TypeError, ValueError, NotImplementedError) as error:
+            raise self.error(
+                f"returned {type(result).__name__}, which is not a prediction",
+                "Return a tensor or an array with one value per row of the design.",
+            ) from error
+        if prediction.ndim > 1 or prediction.type.shape not in ((), (None,), (n,)):
+            raise self.wrong_length(prediction.type.shape)
+        if self.is_distribution:
+            if not (mechanism.reason or "").strip():
+                raise self.error(
+                    "returns a distribution, and so has its own noise",
+                    'Return the prediction, or state why: Mechanism(function, reason="...").',
+                )
+            if getattr(prediction.owner.op, "ndim_supp", 0):
+                raise self.error("returns a multivariate distribution", "Return a univariate one.")
+            return prediction if prediction.ndim else change_dist_size(prediction, (n,))
+        for variable in ancestors([prediction], blockers=model.free_RVs):
+            if is_random(variable) and variable not in model.free_RVs:
+                raise self.error(
+                    "computes its prediction from an unnamed distribution",
+                    'Name every parameter: pm.Normal("k", ...), not pm.Normal.dist(...).',
+                )
+        prediction = prediction.astype("float64")
+        return prediction if prediction.ndim else prediction * np.ones(n)
+
+    def wrong_length(self, shape: tuple[int | None, ...]) -> DataError:
+        return self.error(
+            f"returned a prediction of shape {shape} for a design of {len(self.rows)} rows",
+            "Return one value per row, dose rows included. Index an effect by "
+            f'design["{self.study.unit}"].cat.codes.',
+        )
+
+    def _declare(self, declared: dict[str, Noise]) -> list[tuple[Noise, Array, dict[str, Tensor]]]:
+        labels = self.study.observables[self.rows]
+        measured = self.study.measurement[self.rows]
+        objects = list({id(noise): noise for noise in declared.values()}.values())
+        found = []
+        for noise in objects:
+            names = [label for label, other in declared.items() if other is noise]
+            # With one noise, every row has it, so that times to plot get a band too.
+            rows = np.isin(labels, names) if len(objects) > 1 else np.ones(len(labels), bool)
+            if (rows & measured).any() or len(objects) == 1:
+                suffix = "_" + names[0].replace("/", "_") if len(objects) > 1 else ""
+                arguments = {k: self._argument(k + suffix, v) for k, v in noise.arguments.items()}
+                found.append((noise, rows, arguments))
+        return found
+
+    def _argument(self, name: str, value: Any) -> Tensor:
+        if isinstance(value, float):
+            return pt.constant(value, dtype="float64")
+        if isinstance(value, str):
+            column = self.study.design[value].iloc[self.rows]
+            return pt.constant(column.to_numpy(dtype=float, na_value=np.nan))
+        if isinstance(value, Supplied):
+            if value.name not in self.model.named_vars:
+                raise self.error(
+                    f"does not define {value.name!r}, which the noise reads",
+                    f"Add pm.Deterministic({value.name!r}, ...) with one value per row.",
+                )
+            return self.model[value.name]
+        while name in self.model.named_vars or name in self.model.coords:
+            name = f"noise_{name}"
+        # Resizing copies the prior; registering the declaration's own would rename it.
+        return self.model.register_rv(change_dist_size(value, ()), name)
+
+    def _parameters(self) -> list[Parameter]:
+        model = self.model
+        values = [model.rvs_to_values[rv] for rv in model.free_RVs]
+        shapes = [value.type.shape for value in values]
+        if any(None in shape for shape in shapes):
+            point = model.initial_point(0)
+            shapes = [point[value.name].shape for value in values]
+        parameters, start = [], 0
+        for rv, value, shape in zip(model.free_RVs, values, shapes, strict=True):
+            if not rv.dtype.startswith("float"):
+                raise self.error(
+                    f"has the discrete parameter {rv.name!r}, which NUTS cannot sample",
+                    "Make each of its values a rival mechanism, or sum over them in a pm.Mixture.",
+                )
+            dims = model.named_vars_to_dims.get(rv.name, ())
+            by_level = (self.study.unit, *self.study.groups)
+            levels = {axis: dim for axis, dim in enumerate(dims) if dim in by_level}
+            columns = slice(start, start + prod(shape))
+            parameters.append(Parameter(rv, value, tuple(shape), columns, levels))
+            start = columns.stop
+        return parameters
+
+    @cached_property
+    def keys(self) -> list[Key]:
+        """Names for the flat coordinates, by which values move between builds on other rows."""
+        keys: list[Key] = []
+        for p in self.parameters:
+            axes = [
+                self.model.coords[p.levels[i]] if i in p.levels else range(length)
+                for i, length in enumerate(p.shape)
+            ]
+            keys.extend(product([p.name], *axes))
+        return keys
+
+    @cached_property
+    def slots(self) -> Array:
+        """A number for each coordinate that is the same across the levels of an effect."""
+        out = np.zeros(self.size, int)
+        for p in self.parameters:
+            shape = [1 if i in p.levels else length for i, length in enumerate(p.shape)]
+            first = p.columns.start + np.arange(prod(shape)).reshape(shape)
+            out[p.columns] = np.broadcast_to(first, p.shape).ravel()
+        return out
+
+    def touched_by(self, rows: Array) -> Array:
+        """Which coordinates are shared, or belong to levels that occur in these table rows."""
+        design = self.study.design
+        out = np.ones(self.size, bool)
+        for p in self.parameters:
+            mask = np.ones(p.shape, bool)
+            for axis, column in p.levels.items():
+                present = pd.Index(self.model.coords[column]).isin(design[column].iloc[rows])
+                mask &= np.expand_dims(present, [i for i in range(mask.ndim) if i != axis])
+            out[p.columns] = mask.ravel()
+        return out
+
+    def in_values(self, outputs: list[Tensor]) -> list[Tensor]:
+        """The same graphs as functions of the unconstrained values."""
+        return list(self.model.replace_rvs_by_values(outputs))
+
+    def support_point(self) -> Array:
+        if not self.parameters:
+            return np.empty(0)
+        point = self.model.initial_point(0)
+        return np.concatenate([np.ravel(point[p.value.name]) for p in self.parameters])
+
+    def coords(self) -> dict[str, Any]:
+        model = self.model
+        return {
+            name: np.arange(evaluate([model.dim_lengths[name]])[0]) if labels is None else labels
+            for name, labels in model.coords.items()
+        }

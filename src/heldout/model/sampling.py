@@ -1,0 +1,167 @@
+"""NUTS on the calibration data, repeated more carefully until it passes the convergence test."""
+
+import dataclasses
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import nutpie
+from arviz_stats.base import array_stats
+
+from heldout.errors import DataError
+from heldout.model.bound import BoundMechanism
+from heldout.model.density import LogPosterior
+from heldout.model.graph import Key, solvers
+from heldout.model.posterior import Posterior, prior_draws
+from heldout.model.starts import optimised, starting_points, with_finite_gradient
+from heldout.scoring.laws import Array
+
+CHAINS = 4
+MAX_RHAT = 1.01
+MIN_ESS = 400
+MAX_DIVERGENT = 0.001
+MAX_SOLVER_SHIFT = 0.05
+"""The most that a hundredfold tighter solver tolerance may move the log likelihood, in nats."""
+_STATISTICS = ("diverging", "energy", "logp", "n_steps", "step_size", "depth")
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """The work that a fit may do. Each further attempt runs three times as long."""
+
+    draws: int = 1000
+    tune: int = 600
+    attempts: int = 3
+    target_accept: float = 0.85
+
+    def __post_init__(self) -> None:
+        for name, least in (("draws", 100), ("tune", 50), ("attempts", 1)):
+            if not isinstance(getattr(self, name), int) or getattr(self, name) < least:
+                raise DataError(
+                    f"{name} is {getattr(self, name)!r}.\nGive a whole number, at least {least}."
+                )
+        if not 0 < self.target_accept < 1:
+            raise DataError(f"target_accept is {self.target_accept}.\nGive a number in (0, 1).")
+
+
+def sample_posterior(
+    bound: BoundMechanism, sampler: Sampler, seed: int, cores: int, progress: bool
+) -> tuple[Posterior, LogPosterior]:
+    """Fit one mechanism. A fit that misses the test is returned, with its problems listed."""
+    for tighten in (1.0, 1e-2, 1e-4):
+        density = LogPosterior(bound.tightened(tighten))
+        position, statistics, diagnostics = _converge(density, sampler, seed, cores, progress)
+        shift = _solver_shift(density, position)
+        if shift is None or shift <= MAX_SOLVER_SHIFT or diagnostics["problems"]:
+            break
+    else:
+        diagnostics["problems"].append(f"a tighter solver moves the log likelihood by {shift:.2g}")
+    diagnostics |= {"solver_shift": shift, "tighten": tighten, "seed": seed}
+    return Posterior.of(bound, position, statistics, diagnostics), density
+
+
+def _converge(
+    density: LogPosterior, sampler: Sampler, seed: int, cores: int, progress: bool
+) -> tuple[Array, dict[str, Array], dict[str, Any]]:
+    graph = density.predictor.graph
+    if not graph.size:
+        return np.empty((CHAINS, sampler.draws, 0)), {}, {"problems": [], "attempts": 0}
+    rng = np.random.default_rng(seed)
+    starts = with_finite_gradient(density, starting_points(density, rng))
+    extra: dict[str, Any] = {}
+    if count := density.bound.mechanism.multistart:
+        wide = prior_draws(density.predictor, 20 * count, rng)
+        wide = wide[np.argsort(-density(wide))[:count]] if wide is not None else starts[:0]
+        chosen = np.vstack([starts[: count // 2], wide])[:count]
+        starts, extra["modes"] = optimised(density, chosen)
+    compiled = dataclasses.replace(
+        density.compiled, initial_point_func=lambda key: starts[key % len(starts)].copy()
+    )
+    accept, seconds, gradients = sampler.target_accept, 0.0, 0
+    for attempt in range(sampler.attempts):
+        longer = 3**attempt
+        began = time.perf_counter()
+        trace = nutpie.sample(
+            compiled,
+            draws=sampler.draws * longer,
+            tune=sampler.tune * 2**attempt,
+            chains=CHAINS,
+            cores=min(cores, CHAINS),
+            seed=int(rng.integers(2**63)),
+            adaptation=adaptation(graph.size),
+            target_accept=accept,
+            progress_bar=progress,
+            save_warmup=False,
+            store_unconstrained=True,
+        )["sample_stats"]
+        seconds += time.perf_counter() - began
+        gradients += int(trace["n_steps"].sum())
+        # Longer runs are thinned, so that a hard fit does not also make every forecast slower.
+        position = trace["unconstrained_draw"].values[:, ::longer]
+        statistics = {name: trace[name].values[:, ::longer] for name in _STATISTICS}
+        diagnostics = diagnose(position, trace["diverging"].values, graph.keys)
+        diagnostics |= {"attempts": attempt + 1, "target_accept": accept}
+        if not diagnostics["problems"]:
+            break
+        if diagnostics["divergences"]:
+            accept = 1 - (1 - accept) / 4
+    return position, statistics, diagnostics | extra | {"seconds": seconds, "gradients": gradients}
+
+
+def adaptation(parameters: int) -> str:
+    """Low-rank adaptation saves gradients, but its own cost grows faster than the model's."""
+    return "low_rank" if parameters <= 500 else "diag"
+
+
+def diagnose(position: Array, diverging: Array, keys: list[Key]) -> dict[str, Any]:
+    """The convergence test, on unconstrained draws (chains by draws by coordinates)."""
+    draws = np.moveaxis(position, 2, 0)
+    with np.errstate(all="ignore"):
+        rhat = np.nan_to_num(array_stats.rhat(draws), nan=np.inf)
+        bulk = np.nan_to_num(array_stats.ess(draws, method="bulk"))
+        tail = np.nan_to_num(array_stats.ess(draws, method="tail", prob=(0.05, 0.95)))
+    problems = []
+    for name, values, bad in (
+        (f"R-hat above {MAX_RHAT}", -rhat, rhat > MAX_RHAT),
+        (f"bulk ESS below {MIN_ESS}", bulk, bulk < MIN_ESS),
+        (f"tail ESS below {MIN_ESS}", tail, tail < MIN_ESS),
+    ):
+        if bad.any():
+            worst = np.argsort(values)[: min(5, bad.sum())]
+            listed = ", ".join(f"{key_name(keys[i])} ({abs(values[i]):.4g})" for i in worst)
+            more = f" and {bad.sum() - len(worst)} more" if bad.sum() > len(worst) else ""
+            problems.append(f"{name} for {listed}{more}")
+    if diverging.mean() > MAX_DIVERGENT:
+        flat = position.reshape(-1, len(keys))
+        near = diverging.reshape(len(flat), -1).any(axis=1)
+        with np.errstate(all="ignore"):
+            shift = np.nan_to_num(np.abs(flat[near].mean(0) - flat.mean(0)) / flat.std(0))
+        problems.append(
+            f"{diverging.sum()} divergences in {diverging.size} draws, "
+            f"most tied to {key_name(keys[shift.argmax()])}"
+        )
+    return {
+        "problems": problems,
+        "max_rhat": float(rhat.max()),
+        "min_bulk_ess": float(bulk.min()),
+        "min_tail_ess": float(tail.min()),
+        "divergences": int(diverging.sum()),
+    }
+
+
+def key_name(key: Key) -> str:
+    return f"{key[0]}[{', '.join(map(str, key[1:]))}]" if key[1:] else str(key[0])
+
+
+def _solver_shift(density: LogPosterior, position: Array) -> float | None:
+    """How far a tighter tolerance moves the log likelihood of some draws; None without a solver."""
+    if not solvers(density.predictor.graph.outputs):
+        return None
+    x = position.reshape(position.shape[0] * position.shape[1], -1)
+    x = x[:: max(1, len(x) // 24)]
+    tighter = LogPosterior(density.bound.tightened(density.bound.tighten * 1e-2))
+    with np.errstate(invalid="ignore"):
+        shift = np.abs(tighter.rows(x).sum(axis=1) - density.rows(x).sum(axis=1))
+    # A solve that only the tighter tolerance cannot finish says nothing about the looser one.
+    return float(shift[np.isfinite(shift)].max(initial=0))

@@ -1,0 +1,100 @@
+"""Where chains start, and what to say when there is nowhere to start."""
+
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from heldout.errors import DataError
+from heldout.model.density import LogPosterior
+from heldout.scoring.laws import Array
+
+_CANDIDATES = 48
+_RIVAL_MODE = 5.0  # nats below the best at which a mode can still hold mass
+
+
+def starting_points(density: LogPosterior, rng: np.random.Generator) -> Array:
+    """Scattered points of finite density. They stay spread out, so that R-hat means something."""
+    predictor = density.predictor
+    x = predictor.scattered(np.ones(_CANDIDATES), rng)
+    values = density(x)
+    if not np.isfinite(values).any():
+        x = predictor.scattered(np.geomspace(0.01, 4, 10 * _CANDIDATES), rng)
+        values = density(x)
+    finite = int(np.isfinite(values).sum())
+    if not finite:
+        raise _no_start(density, x)
+    return x[np.argsort(-values)[: max(min(finite, 8), finite // 3)]]
+
+
+def _no_start(density: LogPosterior, x: Array) -> DataError:
+    predictor = density.predictor
+    graph = predictor.graph
+    terms = predictor.prior_terms(graph.parameters)(x)
+    for p, term in zip(graph.parameters, terms, strict=True):
+        if not np.isfinite(term.reshape(len(term), -1).sum(axis=1)).any():
+            return graph.error(
+                f"has no finite starting point: the prior of {p.name!r} is not finite",
+                "Check that prior's arguments and its initval.",
+            )
+    bad = ~np.isfinite(density.rows(x))
+    if not bad.any():
+        return graph.error(
+            "has no finite starting point: its priors and potentials exclude every point tried",
+            "Give the constrained parameters an initval that satisfies them.",
+        )
+    worst = bad.mean(axis=0)
+    rows = predictor.rows[worst == worst.max()]
+    shown = ""
+    if not graph.is_distribution:
+        shown = f" (it predicts {predictor.outputs(x[:1])[0][0, worst.argmax()]:.6g})"
+    more = f" and {len(rows) - 1} more" if len(rows) > 1 else ""
+    return graph.error(
+        f"has no finite starting point: the likelihood is zero or undefined at row {rows[0]}"
+        f"{shown}{more}",
+        "Look for a missing input, a log of zero or a division by zero there, or a prediction "
+        "that the noise cannot have, such as 0 under LogNormal.",
+    )
+
+
+def with_finite_gradient(density: LogPosterior, starts: Array) -> Array:
+    usable = np.isfinite(density.with_gradient(starts)[0])
+    if not usable.any():
+        raise density.predictor.graph.error(
+            "has no finite starting point: its density is finite but its gradient is not",
+            "Look for 0 ** power, sqrt(0) or a NaN in the unused branch of a switch, as at dose 0. "
+            "Give such rows a harmless input and multiply their term by zero.",
+        )
+    return starts[usable]
+
+
+def optimised(density: LogPosterior, starts: Array) -> tuple[Array, list[dict[str, Any]]]:
+    """Climb from every start. Returns the peaks that can hold mass, and a list of all the modes."""
+
+    def loss(x: Array) -> tuple[float, Array]:
+        (value,), (gradient,) = density.with_gradient(x[None])
+        return (-value, -gradient) if np.isfinite(value) else (1e300, gradient)
+
+    def climb(x: Array) -> Any:
+        # Short hops first: one long step into a failing region would end the line search.
+        for reach in (1, 2, 4, 8):
+            box = np.column_stack([x - reach, x + reach])
+            found = minimize(loss, x, jac=True, method="L-BFGS-B", bounds=box, options=options)
+            x = found.x
+        return found
+
+    options = {"maxiter": 150, "ftol": 1e-9}
+    peaks = sorted((climb(x) for x in starts), key=lambda peak: peak.fun)
+    peaks = [peak for peak in peaks if peak.fun < 1e300]
+    modes: list[dict[str, Any]] = []
+    for peak in peaks:
+        height = -float(peak.fun)
+        for mode in modes:
+            between = density(np.linspace(mode["at"], peak.x, 9))
+            if between.min() > height - 1:
+                mode["starts"] += 1
+                break
+        else:
+            modes.append({"at": peak.x, "log_density": height, "starts": 1})
+    near = [peak.x for peak in peaks if peak.fun < peaks[0].fun + _RIVAL_MODE]
+    return np.array(near), [{k: v for k, v in m.items() if k != "at"} for m in modes]

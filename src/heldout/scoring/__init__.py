@@ -1,0 +1,1 @@
+"""Densities, integrals, residuals and comparisons: arrays in, arrays out, no PyMC."""

@@ -1,0 +1,117 @@
+"""Estimators of ``ln p(y | calibration)`` for what the plain average cannot be trusted with.
+
+Each rung is tried in order of cost and accepted only on its own diagnostics.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from heldout.scoring import probes
+from heldout.scoring.effects import MAX_EFFECTS, integrate_effects
+from heldout.scoring.integral import Likelihood, Unit, UnresolvedError
+from heldout.scoring.laws import Array, Law
+from heldout.scoring.tempering import Path, temper
+from heldout.scoring.weights import Estimate, average
+
+UNIT_TOLERANCE = 0.06
+ROW_TOLERANCE = 0.15
+TAIL_TOLERANCE = 0.3
+"""The largest Monte Carlo errors, in nats, at which a rung is accepted at once."""
+TAIL_MIN_ESS = 25
+DEFAULT_BUDGET = 1_000_000
+_ROWS_AT_ONCE = 500
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """A unit's scored rows. ``u`` and ``upper`` define each row's tail, as in `Law.log_tail`."""
+
+    y: Array
+    censored: Array
+    u: Array
+    upper: Array
+
+    def take(self, rows: Array) -> "Outcomes":
+        return Outcomes(self.y[rows], self.censored[rows], self.u[rows], self.upper[rows])
+
+    def rows(self, law: Law, tail: bool) -> Array:
+        if tail:
+            return law.log_tail(self.y, self.censored, self.u, self.upper)
+        return law.log_likelihood(self.y, self.censored)
+
+    def joint(self, law: Law) -> Array:
+        return self.rows(law, tail=False).sum(axis=1)
+
+    def of(self, rows: Array | int, tail: bool) -> Likelihood:
+        return lambda law: self.rows(law, tail)[:, rows]
+
+
+def refine(unit: Unit, likelihood: Likelihood, tolerance: float) -> tuple[Estimate, Path | None]:
+    """Climb the rungs above the plain average."""
+    before = unit.budget.spent
+    path = None
+    try:
+        estimate = _by_effects(unit, likelihood, tolerance)
+        if estimate is None:
+            estimate, path = temper(unit, likelihood, tolerance)
+    except UnresolvedError as reason:
+        estimate = Estimate.unresolved(str(reason))
+    except np.linalg.LinAlgError:
+        estimate = Estimate.unresolved("the tempered draws collapsed onto too few points")
+    return replace(estimate, evaluations=unit.budget.spent - before), path
+
+
+def _by_effects(unit: Unit, likelihood: Likelihood, tolerance: float) -> Estimate | None:
+    if not 0 < unit.n_own <= MAX_EFFECTS:
+        return None
+    try:
+        estimate, typical = integrate_effects(unit, likelihood, tolerance)
+    except (UnresolvedError, np.linalg.LinAlgError):
+        return None
+    points, cost = probes.outer_points(typical, probes.rays(unit.draws, unit.slots, unit.rng))
+    like = unit.terms(np.vstack([typical, points]), likelihood)[1]
+    return None if probes.hidden_gain(like[1:, None], cost, like[0])[0] else estimate
+
+
+def refine_rows(
+    unit: Unit, outcomes: Outcomes, wanted: list[tuple[int, bool]], path: Path | None
+) -> dict[tuple[int, bool], Estimate]:
+    """Rows' own densities and tails, keyed ``(row, tail)``, from what the budget has left.
+
+    Any tempered path serves every row that it covers well; a row it does not cover gets its own.
+    """
+    # One row's answer costs an evaluation of its whole unit.
+    unit.budget.cost = max(1.0, unit.rows / 100)
+    found: dict[tuple[int, bool], Estimate] = {}
+    pending = sorted(wanted, key=lambda key: key[1])
+    while pending:
+        if path is not None:
+            found.update(_reuse(unit, outcomes, pending, path))
+            pending = [key for key in pending if key not in found]
+        if pending:
+            row, tail = key = pending.pop(0)
+            tolerance = TAIL_TOLERANCE if tail else ROW_TOLERANCE
+            found[key], path = refine(unit, outcomes.of(row, tail), tolerance)
+    return found
+
+
+def _reuse(
+    unit: Unit, outcomes: Outcomes, pending: list[tuple[int, bool]], path: Path
+) -> Iterator[tuple[tuple[int, bool], Estimate]]:
+    for tail, tolerance in ((False, ROW_TOLERANCE), (True, TAIL_TOLERANCE)):
+        rows = np.array([row for row, is_tail in pending if is_tail == tail], dtype=int)
+        for i in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[i : i + _ROWS_AT_ONCE]
+            try:
+                weights = unit.terms(path.x, outcomes.of(some, tail))[1] + path.log_weight[:, None]
+            except UnresolvedError:
+                return
+            found = average(weights + np.log(len(weights)))
+            with np.errstate(all="ignore"):
+                stage_error = path.error @ np.exp(weights - found.value)
+                mcse = np.sqrt(2 / found.ess + stage_error**2)
+            for j in np.flatnonzero((found.ess >= 2 * TAIL_MIN_ESS) & (mcse <= tolerance + 0.05)):
+                if found.pareto_k[j] <= 0.7:
+                    yield (int(some[j]), tail), Estimate(found.value[j], mcse[j], "reused")

@@ -1,0 +1,94 @@
+"""Looks beyond the draws, for mass that no diagnostic on the draws themselves can see."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from heldout.scoring.ascent import ascend
+from heldout.scoring.integral import FEW_PARAMETERS
+from heldout.scoring.laws import Array
+from heldout.scoring.proposals import Ellipse
+
+RADII = np.array([2.5, 3.5, 4.5, 7.0, 11.0, 16.0])
+"""Distances along each ray, in standard deviations of the draws."""
+_OUTER = slice(2, None)
+_MAX_AXES = 64
+_MIXED_RAYS = 8
+
+
+def rays(draws: Array, slots: Array, rng: np.random.Generator) -> Array:
+    """Steps of one standard deviation, both ways: along each parameter, and along mixtures.
+
+    Columns with the same ``slots`` value (the levels of one effect) move together. A parameter
+    with one column takes its correlates along.
+    """
+    some = draws[:: max(1, len(draws) // 500)]
+    spread = np.nan_to_num(some - some.mean(axis=0), posinf=0, neginf=0)
+    sd = spread.std(axis=0)
+    names = np.unique(slots)
+    axes = []
+    for slot in rng.permutation(names)[:_MAX_AXES]:
+        columns = np.flatnonzero(slots == slot)
+        if len(columns) == 1 and sd[columns[0]] > 0:
+            axes.append(spread[:, columns[0]] @ spread / len(spread) / sd[columns[0]])
+        else:
+            axes.append(np.where(slots == slot, sd, 0))
+    steps = np.array(axes)
+    if len(steps) > 1:
+        mixing = rng.standard_normal((_MIXED_RAYS, len(steps)))
+        steps = np.vstack([steps, mixing / np.linalg.norm(mixing, axis=1, keepdims=True) @ steps])
+    return np.vstack([steps, -steps])
+
+
+def outer_points(centre: Array, steps: Array) -> tuple[Array, Array]:
+    """Points past the reach of the draws, and the gain in log likelihood that would matter there.
+
+    A likelihood whose average is reliable gains under 2 nats per standard deviation, so it never
+    reaches this; one that jumps at a switch does.
+    """
+    radii = RADII[_OUTER]
+    points = centre + radii[:, None, None] * steps
+    return points.reshape(-1, len(centre)), np.repeat(2 * radii - 3, len(steps))
+
+
+def hidden_gain(at_points: Array, cost: Array, best: Array) -> Array:
+    """Whether each column's log likelihood at the outer points outweighs their distance."""
+    return (at_points - cost[:, None]).max(axis=0) > best
+
+
+def has_other_mode(
+    density: Callable[[Array], Array],
+    cloud: Array,
+    values: Array,
+    shape: Ellipse,
+    slots: Array,
+    scouts: Array,
+    rng: np.random.Generator,
+) -> bool:
+    """Whether a peak as high as the cloud's lies outside it, across a valley."""
+    d = cloud.shape[1]
+    steps = rays(cloud, slots, rng)
+    points = shape.centre + np.append(0, RADII)[:, None, None] * steps
+    profile = density(points.reshape(-1, d)).reshape(len(points), -1)
+    with np.errstate(invalid="ignore"):
+        floor = np.minimum.accumulate(profile, axis=0)
+        regained = (profile > profile[0] - 2) & (profile > floor + 3)
+    beyond = shape.squared_distance(cloud).max()
+    if regained[_OUTER.start + 1 :].any():
+        return True
+    if d > FEW_PARAMETERS:
+        return False
+
+    starts = np.vstack([points[-2:].reshape(-1, d), scouts])
+    heights = np.concatenate([profile[-2:].ravel(), density(scouts)])
+    far = len(starts) - len(scouts)
+    picked = [*np.argsort(-heights[:far])[:4], *far + np.argsort(-heights[far:])[:6]]
+    starts = np.vstack([starts[picked], scouts[:10]])
+    peaks, heights = ascend(lambda _, x: density(x), starts, shape.scale, steps=30)
+    rival = (heights > np.quantile(values, 0.1)) & (shape.squared_distance(peaks) > beyond)
+    for peak, height in zip(peaks[rival], heights[rival], strict=True):
+        nearest = Ellipse(peak, shape.scale).squared_distance(cloud).argmin()
+        path = np.linspace(cloud[nearest], peak, 12)
+        if density(path).min() < min(height, values[nearest]) - 3:
+            return True
+    return False

@@ -1,0 +1,8 @@
+"""Fit, predict, score: in that order, and only the last reads a held-out outcome."""
+
+from heldout.stages.assessment import Assessment
+from heldout.stages.fitting import Fit, fit
+from heldout.stages.forecast import Forecast
+from heldout.stages.workflow import assess, load
+
+__all__ = ["Assessment", "Fit", "Forecast", "assess", "fit", "load"]

@@ -1,0 +1,206 @@
+"""A fitted mechanism, ready to be evaluated on blocks of rows or on one unit."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heldout.model.bound import BoundMechanism
+from heldout.model.density import LogPosterior
+from heldout.model.graph import Key
+from heldout.model.posterior import Posterior, prior_draws
+from heldout.model.predictor import Draws, Predictor
+from heldout.scoring.integral import FEW_PARAMETERS, Budget, Calibration, Unit
+from heldout.scoring.laws import Array, Law
+from heldout.stages.tasks import subseed
+
+BLOCK_VALUES = 2_000_000
+"""Draws times rows that are in memory at once, for each array and thread."""
+_KEPT_VALUES = 8_000_000
+_SCOUTS = 200
+
+
+@dataclass
+class Piece:
+    """Some rows of a block, with the block's column for each coordinate of their predictor."""
+
+    predictor: Predictor
+    columns: Array | slice
+
+    @property
+    def rows(self) -> Array:
+        return self.predictor.rows
+
+    def law(self, x: Array) -> Law:
+        return self.predictor.law(x[:, self.columns])
+
+
+@dataclass
+class Block:
+    """Whole units, with posterior draws and fresh draws of whatever calibration did not see."""
+
+    predictor: Predictor
+    x: Array
+    unseen: Array
+    pieces: list[Piece]
+    seed: int
+    keep: bool
+    _laws: dict[int, Law] = field(default_factory=dict)
+
+    def laws(self) -> Iterator[tuple[Piece, Law]]:
+        """One piece, unless a single unit is too large to hold at once."""
+        for i, piece in enumerate(self.pieces):
+            law = self._laws.get(i) or piece.law(self.x)
+            if self.keep:
+                self._laws[i] = law
+            yield piece, law
+
+
+class Frozen:
+    """Pairs the user's mechanism with its posterior, which nothing here can change."""
+
+    def __init__(
+        self,
+        bound: BoundMechanism,
+        posterior: Posterior,
+        seed: int,
+        density: LogPosterior | None = None,
+    ) -> None:
+        self.bound = bound.tightened(posterior.diagnostics["tighten"])
+        self.posterior, self.seed = posterior, seed
+        self._density = density
+        self._calibration: Calibration | None = None
+        self._lock = threading.Lock()
+        self._blocks: dict[str | None, list[Block]] = {}
+
+    def __reduce__(self) -> Any:
+        return Frozen, (self.bound, self.posterior, self.seed)
+
+    @cached_property
+    def draws(self) -> Draws:
+        return Draws.of(self.bound.calibration.graph.keys, self.posterior.flat)
+
+    @property
+    def density(self) -> LogPosterior:
+        if self._density is None:
+            self._density = LogPosterior(self.bound)
+        return self._density
+
+    def blocks(self, holdout: str | None, stride: int = 1) -> Iterator[Block]:
+        """A holdout's rows (calibration's for None), with the same draws on every call."""
+        if stride == 1 and holdout in self._blocks:
+            yield from self._blocks[holdout]
+            return
+        study = self.bound.study
+        mask = study.calibration if holdout is None else study.held_out[holdout]
+        draws = self.draws.thinned(slice(None, None, stride))
+        keep = stride == 1 and mask.sum() * len(draws.values) <= _KEPT_VALUES
+        size = max(1, BLOCK_VALUES // len(draws.values))
+        within = study.calibration if holdout is None else None
+        shared = Draws({}, draws.values[:, :0])
+        kept = []
+        for i, rows in enumerate(_whole_units(np.flatnonzero(mask), self.bound.units, size)):
+            seed = subseed(self.seed, self.bound.name, holdout is None, rows[0], i)
+            predictor = self.bound.predictor(rows, within)
+            x, missing = predictor.known(draws, shared)
+            x = predictor.fill(x, missing, np.random.default_rng(seed))
+            keys = predictor.graph.keys
+            # A new site or an unfitted parameter must be the same in every block's replicates.
+            new = [j for j in np.flatnonzero(missing) if self._spans_units(predictor, keys[j])]
+            if new:
+                values = np.hstack([shared.values, x[:, new]])
+                shared = Draws.of([*shared.index, *(keys[j] for j in new)], values)
+            unseen = np.array([key not in draws.index for key in keys], dtype=bool)
+            block = Block(predictor, x, unseen, self._pieces(predictor, within, size), seed, keep)
+            if keep:
+                kept.append(block)
+            yield block
+        if keep:
+            self._blocks[holdout] = kept
+
+    def _pieces(self, predictor: Predictor, within: Array | None, size: int) -> list[Piece]:
+        rows = predictor.rows
+        if len(rows) <= 2 * size:
+            return [Piece(predictor, slice(None))]
+        index = {key: i for i, key in enumerate(predictor.graph.keys)}
+        pieces = []
+        for some in np.array_split(rows, -(-len(rows) // size)):
+            part = self.bound.predictor(some, within, alone=True)
+            pieces.append(Piece(part, np.array([index[k] for k in part.graph.keys], dtype=int)))
+        return pieces
+
+    @cached_property
+    def _levels_across_units(self) -> dict[str, set[Any]]:
+        study = self.bound.study
+        counts = {
+            column: study.design.groupby(column, observed=True)[study.unit].nunique()
+            for column in study.groups
+        }
+        return {column: set(n.index[n > 1]) for column, n in counts.items()}
+
+    def _spans_units(self, predictor: Predictor, key: Key) -> bool:
+        levels = next(p.levels for p in predictor.graph.parameters if p.name == key[0])
+        across = self._levels_across_units
+        return all(key[1 + axis] in across.get(column, ()) for axis, column in levels.items())
+
+    def calibration(self) -> Calibration:
+        with self._lock:
+            if self._calibration is None:
+                density, draws = self.density, self.posterior.flat
+                seed = subseed(self.seed, self.bound.name, "normaliser")
+                scouts = None
+                if draws.shape[1] <= FEW_PARAMETERS:
+                    scouts = prior_draws(density.predictor, _SCOUTS, np.random.default_rng(seed))
+                scouts = draws[:_SCOUTS] if scouts is None else scouts
+                slots = density.predictor.graph.slots
+                calibration = Calibration(
+                    draws, density, density.with_gradient, scouts, slots, seed
+                )
+                calibration.log_normaliser  # noqa: B018 - found under the lock, so only once
+                self._calibration = calibration
+        return self._calibration
+
+    def unit(self, rows: Array, budget: int) -> Unit:
+        """The integral over one unit's scored ``rows``, as the estimators take it."""
+        bound = self.bound
+        rng = np.random.default_rng(subseed(self.seed, bound.name, "unit", rows[0]))
+        predictor = bound.predictor(rows)
+        graph = predictor.graph
+        x, unseen = predictor.known(self.draws)
+        x = predictor.fill(x, unseen, rng)
+        touched = graph.touched_by(
+            np.flatnonzero(bound.used & (bound.units == bound.units[rows[0]]))
+        )
+        seen, own = np.flatnonzero(touched & ~unseen), touched & unseen
+        columns = np.concatenate([seen, np.flatnonzero(own)])
+        log_prior = predictor.log_prior(own)
+
+        def evaluate(reduced: Array) -> tuple[Law, Array]:
+            full = np.empty((len(reduced), graph.size), order="F")
+            full[:, ~touched] = x[0, ~touched]
+            full[:, columns] = reduced
+            return predictor.law(full), log_prior(full)
+
+        source = np.array([self.draws.index[graph.keys[i]] for i in seen], dtype=int)
+        slots = graph.slots[columns]
+        return Unit(
+            x[:, columns], source, evaluate, slots, len(rows), self.calibration, rng, Budget(budget)
+        )
+
+
+def _whole_units(rows: Array, units: Array, size: int) -> list[Array]:
+    """Split rows into groups of whole units, of at most ``size`` rows unless one unit has more."""
+    codes, _ = pd.factorize(units[rows], sort=True)
+    group, filled, groups = 0, 0, []
+    for count in np.bincount(codes):
+        if filled and filled + count > size:
+            group, filled = group + 1, 0
+        filled += count
+        groups.append(group)
+    of_row = np.array(groups, dtype=int)[codes]
+    ordered = rows[np.argsort(of_row, kind="stable")]
+    return np.split(ordered, np.cumsum(np.bincount(of_row))[:-1]) if len(rows) else []

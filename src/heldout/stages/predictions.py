@@ -1,0 +1,80 @@
+"""Summarise a frozen mechanism's predictive draws for a holdout, or for the calibration rows."""
+
+import numpy as np
+import xarray as xr
+
+from heldout.scoring.laws import Array
+from heldout.scoring.moments import QUANTILES, moments, quantiles, variance_between
+from heldout.stages.frozen import Block, Frozen
+from heldout.stages.tasks import in_threads
+
+STORED_VALUES = 10_000_000
+"""Past this many draws times rows, stored draws are thinned. Summaries and scores use them all."""
+MIN_STORED_DRAWS = 200
+MEMORY_BOUND_THREADS = 4
+_CALIBRATION_DRAWS = 1000
+_REDRAWS = 1000
+
+
+def predict_part(frozen: Frozen, holdout: str | None) -> xr.Dataset:
+    """One entry per table ``row``. A holdout also keeps its draws, along ``sample``."""
+    study, n = frozen.bound.study, len(frozen.posterior.flat)
+    if holdout is None:
+        rows, stride, thin = np.flatnonzero(study.calibration), max(1, n // _CALIBRATION_DRAWS), 0
+    else:
+        rows, stride = np.flatnonzero(study.held_out[holdout]), 1
+        thin = max(1, min(-(-n * len(rows) // STORED_VALUES), n // MIN_STORED_DRAWS))
+    columns: dict[str, Array] = {}
+    prior_only: set[str] = set()
+
+    def summarise(block: Block) -> list[tuple[Array, dict[str, Array]]]:
+        parameters = block.predictor.graph.parameters
+        prior_only.update(
+            p.name for p in parameters if not p.levels and block.unseen[p.columns].any()
+        )
+        return _summarise(block, thin)
+
+    for pieces in in_threads(summarise, frozen.blocks(holdout, stride), MEMORY_BOUND_THREADS):
+        for own, found in pieces:
+            for name, values in found.items():
+                if name not in columns:
+                    columns[name] = np.empty((*values.shape[:-1], len(rows)), values.dtype)
+                columns[name][..., np.searchsorted(rows, own)] = values
+    leading = {"band": ("quantile",), "prediction": ("sample",), "replicate": ("sample",)}
+    coords = {"row": rows, "quantile": QUANTILES} | (
+        {"sample": np.arange(0, n, thin)} if thin else {}
+    )
+    data = {name: ((*leading.get(name, ()), "row"), values) for name, values in columns.items()}
+    return xr.Dataset(data, coords, {"prior_only": "\n".join(sorted(prior_only))})
+
+
+def _summarise(block: Block, thin: int) -> list[tuple[Array, dict[str, Array]]]:
+    rng = np.random.default_rng([block.seed, 1])
+    effects = block.unseen.copy()
+    for p in block.predictor.graph.parameters:
+        effects[p.columns] &= bool(p.levels)
+    some = slice(None, None, max(1, len(block.x) // _REDRAWS))
+    redrawn = block.predictor.fill(block.x[some], effects, rng) if effects.any() else None
+    out = []
+    for piece, law in block.laws():
+        found = moments(law)
+        with np.errstate(all="ignore"):
+            replicates = law.sample(rng)
+            spread = np.maximum(found["sd"] ** 2 - found["variance_noise"], 0)
+        individuals = np.zeros(len(spread))
+        if redrawn is not None:
+            # Both parts come from the same pairs, so that a small share is not lost in the noise.
+            first, second = law.location[some], piece.law(redrawn).location
+            within = variance_between(first, second)
+            with np.errstate(all="ignore"):
+                total = variance_between(first, np.roll(second, len(second) // 2, axis=0))
+                individuals = spread * np.nan_to_num(np.minimum(within / total, 1))
+        found["variance_individuals"], found["variance_parameters"] = (
+            individuals,
+            spread - individuals,
+        )
+        found["band"] = quantiles(replicates)
+        if thin:
+            found["prediction"], found["replicate"] = law.location[::thin], replicates[::thin]
+        out.append((piece.rows, found))
+    return out

@@ -1,0 +1,245 @@
+"""Score one frozen mechanism on one holdout: every unit, every row, every tail."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtri_exp
+
+from heldout.scoring import ladder, probes
+from heldout.scoring.first_rung import FirstRung, first_rung
+from heldout.scoring.ladder import Outcomes
+from heldout.scoring.laws import Array
+from heldout.scoring.weights import Estimate
+from heldout.stages.frozen import Block, Frozen
+from heldout.stages.predictions import MEMORY_BOUND_THREADS
+from heldout.stages.tasks import in_threads, run, shown, subseed
+from heldout.study import Study
+
+_EVEN = 0.3  # a row's weights with this share of ESS need no tail fit
+
+
+@dataclass(frozen=True)
+class Scores:
+    points: pd.DataFrame
+    units: pd.DataFrame
+    shared: Array
+    """For each unit, its loadings on the errors that units share; see `Estimate.shared`."""
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What the first rung left open in one unit."""
+
+    rows: Array
+    outcomes: Outcomes
+    joint: bool
+    wanted: list[tuple[int, bool]]
+
+
+@dataclass
+class _Sheet:
+    """Row results, by position among the scored rows. Blocks fill disjoint entries."""
+
+    rows: Array
+    outcomes: Outcomes
+    value: dict[bool, Array] = field(init=False)
+    mcse: Array = field(init=False)
+    method: Array = field(init=False)
+    note: Array = field(init=False)
+
+    def __post_init__(self) -> None:
+        n = len(self.rows)
+        self.value = {tail: np.full(n, np.nan) for tail in (False, True)}
+        self.mcse = np.full(n, np.nan)
+        self.method, self.note = np.full(n, "unresolved", object), np.full(n, "", object)
+
+    def accept(self, at: Array, tail: bool, rung: FirstRung, method: str) -> None:
+        at, ok = at[rung.accepted], rung.accepted
+        self.value[tail][at] = rung.average.value[ok]
+        if not tail:
+            self.mcse[at], self.method[at] = rung.average.mcse[ok], method
+
+    def enter(self, at: int, tail: bool, estimate: Estimate) -> None:
+        self.value[tail][at] = estimate.value
+        if not tail:
+            self.mcse[at], self.method[at] = estimate.mcse, estimate.method
+        if not estimate.resolved and not self.note[at]:
+            self.note[at] = f"{'pit' if tail else 'log_score'}: {estimate.note}"
+
+
+def row_uniforms(study: Study, seed: int) -> Array:
+    """A uniform for each row, from its inputs, so that row order changes no residual."""
+    content = pd.util.hash_pandas_object(study.inputs.astype(str), index=False)
+    repeat = content.groupby(content).cumcount().to_numpy().astype(np.uint64)
+    mixed = pd.util.hash_array(content.to_numpy() + repeat + np.uint64(subseed(seed, "uniform")))
+    return ((mixed >> np.uint64(12)) + 0.5) / 2.0**52
+
+
+def score_part(
+    frozen: Frozen,
+    forecast: xr.Dataset,
+    study: Study,
+    holdout: str,
+    u: Array,
+    budget: int,
+    executor: Any,
+    progress: bool,
+) -> Scores:
+    """``study`` has the held-out outcomes, and ``u`` is from `row_uniforms`."""
+    rows = np.flatnonzero(study.held_out[holdout] & ~np.isnan(study.y))
+    summary = forecast[[v for v in forecast if "sample" not in forecast[v].dims]].sel(row=rows)
+    y, censored = study.y[rows], study.censored[rows]
+    upper = np.where(censored == 0, y > summary["band"].sel(quantile=0.5).values, censored < 0)
+    sheet = _Sheet(rows, Outcomes(y, censored, u[rows], upper))
+    codes = frozen.bound.units[rows]
+    members = pd.Series(np.arange(len(rows))).groupby(codes).indices
+
+    found: dict[int, tuple[Estimate | None, dict[str, float]]] = {}
+    first = partial(_first_rung, sheet, codes)
+    for units in in_threads(first, frozen.blocks(holdout), MEMORY_BOUND_THREADS):
+        found |= units
+    estimates = {code: found[code][0] for code in members}
+
+    jobs = {}
+    open_rows = np.isnan(sheet.value[False]), np.isnan(sheet.value[True])
+    for code in {*codes[open_rows[0] | open_rows[1]], *(c for c in members if not estimates[c])}:
+        at = members[code]
+        wanted = [(int(i), bool(t)) for t in (0, 1) for i in np.flatnonzero(open_rows[t][at])]
+        jobs[code] = _Job(rows[at], sheet.outcomes.take(at), estimates[code] is None, wanted)
+    results = run(partial(_refine, frozen, budget), list(jobs.values()), executor)
+    label = f"{frozen.bound.name}, {holdout}: refining scores"
+    for (joint, own), code in zip(shown(results, len(jobs), label, progress), jobs, strict=True):
+        estimates[code] = joint or estimates[code]
+        for (i, tail), estimate in own.items():
+            sheet.enter(members[code][i], tail, estimate)
+
+    final = [estimate for estimate in estimates.values() if estimate]
+    units = pd.DataFrame(
+        {
+            "unit": study.design[study.unit].cat.categories[list(members)],
+            "n": [len(at) for at in members.values()],
+            "log_score": [e.value for e in final],
+            "mcse": [e.mcse for e in final],
+            "method": [e.method for e in final],
+            **{k: [found[code][1][k] for code in members] for k in ("failed", "ess", "pareto_k")},
+            "evaluations": [e.evaluations for e in final],
+            "note": [e.note for e in final],
+        }
+    )
+    return Scores(_points(study, sheet, summary), units, np.array([e.shared for e in final]))
+
+
+def _first_rung(
+    sheet: _Sheet, codes: Array, block: Block
+) -> dict[int, tuple[Estimate | None, dict[str, float]]]:
+    """Enter the block's reliable rows in the sheet. Returns its units, None where unreliable."""
+    in_block = np.isin(sheet.rows, block.predictor.rows)
+    if not in_block.any():
+        return {}
+    units = np.unique(codes[in_block])
+    graph, exact = block.predictor.graph, block.predictor.is_fixed
+    method = "exact" if exact else "average"
+    points, cost = block.x[:0], np.empty(0)
+    if not exact:
+        steps = probes.rays(block.x, graph.slots, np.random.default_rng([block.seed, 2]))
+        points, cost = probes.outer_points(np.nanmedian(block.x[::8], axis=0), steps)
+    joint = np.zeros((len(block.x), len(units)), order="F")
+    probed = np.zeros((len(points), len(units)))
+    failed, bounded = np.zeros(joint.shape, bool), np.ones(len(units), bool)
+
+    for piece, law in block.laws():
+        scored = np.isin(piece.rows, sheet.rows[in_block])
+        if not scored.any():
+            continue
+        # Unscored rows borrow a neighbour's outcome, and their columns are then left out.
+        every = np.minimum(np.searchsorted(sheet.rows, piece.rows), len(sheet.rows) - 1)
+        outcomes, at = sheet.outcomes.take(every), every[scored]
+        columns = slice(None) if scored.all() else scored
+        like = outcomes.rows(law, tail=False)[:, columns]
+        outer = (
+            outcomes.rows(piece.law(points), tail=False)[:, columns] if len(points) else like[:0]
+        )
+        atom = ((outcomes.censored != 0) | law.discrete)[columns]
+        rung = first_rung(like, outer, cost, ladder.ROW_TOLERANCE, atom, even=_EVEN)
+        sheet.accept(at, False, rung, method)
+        tails = outcomes.rows(law, tail=True)[:, columns]
+        tail = first_rung(
+            tails, like[:0], cost, ladder.TAIL_TOLERANCE, True, ladder.TAIL_MIN_ESS, _EVEN
+        )
+        # A row whose density hides beyond the draws has its tail there too.
+        tail.accepted[:] &= rung.accepted | (tail.average.value > -4)
+        sheet.accept(at, True, tail, method)
+
+        unit = np.searchsorted(units, codes[at])
+        order = np.argsort(unit, kind="stable")
+        present, starts = np.unique(unit[order], return_index=True)
+        joint[:, present] += np.add.reduceat(like[:, order], starts, axis=1)
+        probed[:, present] += np.add.reduceat(outer[:, order], starts, axis=1)
+        bounded[present] &= np.logical_and.reduceat(atom[order], starts)
+        if law.failed.any():
+            failed[:, present] |= np.logical_or.reduceat(
+                law.failed[:, columns][:, order], starts, 1
+            )
+
+    rung = first_rung(joint, probed, cost, ladder.UNIT_TOLERANCE, bounded)
+    mean, share = rung.average, failed.mean(axis=0)
+    return {
+        int(code): (
+            mean.estimate(i, method) if rung.accepted[i] else None,
+            {"failed": share[i], "ess": mean.ess[i], "pareto_k": mean.pareto_k[i]},
+        )
+        for i, code in enumerate(units)
+    }
+
+
+def _refine(
+    frozen: Frozen, budget: int, job: _Job
+) -> tuple[Estimate | None, dict[tuple[int, bool], Estimate]]:
+    unit = frozen.unit(job.rows, budget)
+    joint, path, wanted, same = None, None, job.wanted, {}
+    if job.joint:
+        joint, path = ladder.refine(unit, job.outcomes.joint, ladder.UNIT_TOLERANCE)
+        if len(job.rows) == 1:
+            same, wanted = {(0, False): joint}, [key for key in wanted if key[1]]
+    return joint, same | ladder.refine_rows(unit, job.outcomes, wanted, path)
+
+
+def _points(study: Study, sheet: _Sheet, forecast: xr.Dataset) -> pd.DataFrame:
+    rows, outcomes = sheet.rows, sheet.outcomes
+    mean, sd, scale, failed = (forecast[name].values for name in ("mean", "sd", "scale", "failed"))
+    with np.errstate(all="ignore"):
+        z = (np.where(scale == "log", np.log(outcomes.y), outcomes.y) - mean) / sd
+        tail = np.minimum(sheet.value[True] - np.log1p(-failed), 0)
+    reasons = [
+        (failed == 1, "every draw failed"),
+        (outcomes.censored != 0, "z: censored"),
+        (np.isnan(sd), "z: the forecast has no finite variance"),
+        (np.isnan(z), "z: the forecast has no spread"),
+    ]
+    why = np.select([*(when for when, _ in reasons)], [text for _, text in reasons], "")
+    return pd.DataFrame(
+        {
+            "row": rows,
+            "unit": np.asarray(study.design[study.unit].iloc[rows]),
+            "observable": study.observables[rows],
+            "context": study.contexts[rows],
+            "observed": outcomes.y,
+            "censored": outcomes.censored,
+            "predicted": forecast["predicted"].values,
+            "scale": scale,
+            "mean": mean,
+            "sd": sd,
+            "z": np.where(outcomes.censored == 0, z, np.nan),
+            "pit": np.where(outcomes.upper, -np.expm1(tail), np.exp(tail)),
+            "quantile_residual": np.where(outcomes.upper, -1, 1) * ndtri_exp(tail),
+            "log_score": sheet.value[False],
+            "mcse": sheet.mcse,
+            "method": sheet.method,
+            "failed": failed,
+            "note": ["; ".join(filter(None, pair)) for pair in zip(why, sheet.note, strict=True)],
+        }
+    )

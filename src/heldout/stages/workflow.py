@@ -1,0 +1,43 @@
+"""All three stages in one call, and reading back what a stage saved."""
+
+import os
+from typing import Any
+
+from heldout import netcdf
+from heldout.errors import DataError
+from heldout.model.mechanism import Mechanisms
+from heldout.scoring.ladder import DEFAULT_BUDGET
+from heldout.stages.assessment import Assessment
+from heldout.stages.fitting import StorePath, fit
+from heldout.stages.forecast import Forecast, require_outcomes
+from heldout.study import Study
+
+
+def assess(
+    study: Study,
+    mechanisms: Mechanisms,
+    seed: int | None = 0,
+    store: StorePath = ".heldout",
+    *,
+    budget: int = DEFAULT_BUDGET,
+    executor: Any = None,
+    progress: bool | None = None,
+    **sampling: Any,
+) -> Assessment:
+    """Fit on calibration data, freeze, forecast the holdouts and score them.
+
+    The arguments are those of `fit` and `Forecast.score`.
+    """
+    if isinstance(study, Study):
+        require_outcomes(study)
+    fitted = fit(study, mechanisms, seed, store, executor=executor, progress=progress, **sampling)
+    return fitted.predict().score(budget=budget, executor=executor, progress=progress)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The `Forecast` or `Assessment` that ``save`` wrote. It runs no code from the file."""
+    tree = netcdf.read(path)
+    kind = tree.attrs["heldout_kind"]
+    if kind not in ("forecast", "assessment"):
+        raise DataError(f"{path} holds a {kind}.\nGive a file that a result's save() wrote.")
+    return (Forecast if kind == "forecast" else Assessment).from_tree(tree)
