@@ -1,0 +1,241 @@
+"""A model and what is asked of it, as graph nodes in numbered slots."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import sympy as sp
+
+from heldout.ode import layout
+from heldout.ode import system as symbolic
+from heldout.ode.codegen.graph import (
+    FLAT,
+    INFUSION,
+    MOVING,
+    PARAMETER,
+    SETTING,
+    STATE,
+    STILL,
+    SWITCH,
+    TIME,
+    Graph,
+)
+from heldout.ode.codegen.lower import Lowering
+from heldout.ode.plan import Formulas, RouteFormulas
+
+
+@dataclass
+class Block:
+    """Simultaneous assignments of nodes to slots. Slots from `relative` on move with the shift."""
+
+    assignments: list[tuple[int, int]] = field(default_factory=list)
+    differentiated: bool = True
+    relative: float = math.inf
+
+
+class Equations:
+    """Slot numbers, the right-hand side with its Jacobian, and every block by kernel number."""
+
+    def __init__(self, formulas: Formulas) -> None:
+        system = formulas.system
+        self.graph = g = Graph()
+        self.size = layout.FIXED_SLOTS
+        self.n = n = len(system.states)
+        self.infusions = self.reserve(n)
+        self.parameters = self.reserve(len(formulas.parameters))
+        self.states, self.proposal, self.slopes, self.held = (self.reserve(n) for _ in range(4))
+        self.checkpoint, self.stash = self.reserve(n), self.reserve(n)
+
+        infused = {route.state for route in formulas.routes if route.infuses}
+        self.time = g.load(layout.NOW, TIME)
+        self.y = [
+            g.load(self.states + i, STILL if rhs == 0 and i not in infused else MOVING)
+            for i, rhs in enumerate(system.rhs)
+        ]
+        symbols = {symbolic.TIME: self.time, **dict(zip(system.states, self.y, strict=True))}
+        for i, parameter in enumerate(formulas.parameters):
+            symbols[parameter] = g.load(self.parameters + i, PARAMETER)
+        self._direct = direct = Lowering(g, symbols)
+
+        self.switches = self.size  # each is given its slot as it is met
+        self._switches: dict[int, int] = {}
+        frozen = Lowering(g, symbols, self._freeze)
+        rhs = [frozen(e) for e in system.rhs]
+        for i in sorted(infused):
+            rate = g.load(self.infusions + i, INFUSION)
+            rhs[i] = g.add(rhs[i], g.mul(rate, frozen(system.dose_factors[i])))
+        triggers = [frozen(event.trigger) for event in system.events]
+        self.n_switches = len(self._switches)
+
+        self.blocks = [Block() for _ in range(layout.FIXED_KERNELS)]
+        self._fill(layout.INITIAL, self.states, map(direct, system.initial))
+        self._add_switches(rhs)
+        self.triggers = self.reserve(3 * len(triggers))  # now, before, and waiting to fire
+        self._fill(layout.TRIGGERS, self.triggers, triggers, differentiated=False)
+        self.rhs = self._hoist(rhs)
+        self._fill(layout.SLOPE, self.slopes, self.rhs, differentiated=False)
+        seeds = {y: {i: g.one} for i, y in enumerate(self.y)} | {self.time: {n: g.one}}
+        self.jacobian = g.derivatives(self.rhs, seeds)
+        self.time_slopes = {i: row.pop(n) for i, row in enumerate(self.jacobian) if n in row}
+
+        self.events = [self._add_event(event) for event in system.events]
+        self.always_read = frozenset().union(*map(self._reads, range(len(self.blocks))))
+        self.outputs = [self._add([(layout.RESULT, direct(e))]) for e in formulas.outputs]
+        self.assignments = [
+            self._add([(g.data[symbols[target]], direct(e)) for target, e in pairs])
+            for pairs in formulas.assignments
+        ]
+        self.routes = [self._add_route(route, system) for route in formulas.routes]
+        self.reads = [self._reads(kernel) for kernel in range(len(self.blocks))]
+        self.needed = self._needed_states()
+
+    def reserve(self, count: int) -> int:
+        self.size += count
+        return self.size - count
+
+    def _fill(
+        self, kernel: int, first: int, nodes: Iterable[int], differentiated: bool = True
+    ) -> None:
+        self.blocks[kernel] = Block(list(enumerate(nodes, first)), differentiated)
+
+    def _add(self, assignments: list[tuple[int, int]]) -> int:
+        self.blocks.append(Block(assignments))
+        return len(self.blocks) - 1
+
+    def _reads(self, kernel: int) -> frozenset[int]:
+        return frozenset(self.graph.slots(node for _, node in self.blocks[kernel].assignments))
+
+    def _freeze(self, node: int) -> int:
+        if node not in self._switches:
+            self._switches[node] = self.graph.load(self.reserve(1), SWITCH)
+        return self._switches[node]
+
+    def _hoist(self, roots: list[int]) -> list[int]:
+        """Give each largest subexpression of parameters alone a slot, filled once per solve."""
+        g = self.graph
+        users = [node for node in g.order(roots) if g.kinds[node] & ~PARAMETER]
+        used = {*roots, *(arg for node in users for arg in g.args[node])}
+        unsigned = {g.args[node][0] if g.ops[node] == "neg" else node for node in used}
+        fixed = sorted(n for n in unsigned if g.args[n] and not g.kinds[n] & ~PARAMETER)
+        first = self.reserve(len(fixed))
+        self._fill(layout.CONSTANTS, first, fixed)
+        return g.replace(roots, {n: g.load(s, PARAMETER) for s, n in enumerate(fixed, first)})
+
+    def _add_switches(self, rhs: list[int]) -> None:
+        """A switch changes where its gap crosses zero or, for a rounding, a whole number."""
+        g, count = self.graph, self.n_switches
+        gaps = [g.sub(*g.args[s]) if len(g.args[s]) == 2 else g.args[s][0] for s in self._switches]
+        self.seen, self.gaps = self.reserve(2 * count), self.reserve(2 * count)
+        self._fill(layout.OBSERVE_SWITCHES, self.seen, self._switches, differentiated=False)
+        seeds = {y: {0: g.load(self.slopes + i, SETTING)} for i, y in enumerate(self.y)}
+        speeds = g.derivatives(gaps, seeds | {self.time: {0: g.one}})
+        self._fill(layout.GAPS, self.gaps, [*gaps, *(speed.get(0, g.zero) for speed in speeds)])
+
+        stops = []
+        self.scheduled = True  # whether every switching time is known in advance
+        for (switch, mode), gap in zip(self._switches.items(), gaps, strict=True):
+            line = self._line(gap)
+            if line is None:
+                self.scheduled = False
+                continue
+            offsets = {"floor": (0, 1), "ceil": (-1, 0)}.get(g.ops[switch])
+            levels = [g.add(mode, g.const(k)) for k in offsets] if offsets else [g.zero]
+            stops += [g.div(g.sub(level, line[0]), line[1]) for level in levels]
+        stops += self._turning_points([*rhs, *gaps])
+        self.has_stops = bool(stops)
+        nearest = g.const(math.inf)
+        for stop in dict.fromkeys(stops):
+            sooner = g.select(g.less(self.time, stop), g.less(stop, nearest), g.zero)
+            nearest = g.select(sooner, stop, nearest)
+        self._fill(layout.STOPS, layout.NEXT_STOP, [nearest], differentiated=False)
+
+    def _line(self, node: int) -> tuple[int, int] | None:
+        """(a, b) where `node` is ``a + b * time`` between discontinuities."""
+        g = self.graph
+        if g.kinds[node] & (TIME | MOVING) != TIME:
+            return None
+        slope = g.derivatives([node], {self.time: {0: g.one}})[0].get(0, g.zero)
+        if slope == g.zero or g.kinds[slope] & TIME:
+            return None
+        return g.replace([node], {self.time: g.zero})[0], slope
+
+    def _turning_points(self, roots: Sequence[int]) -> list[int]:
+        """Times at which a smooth input may peak, where a long step would miss it.
+
+        A Gaussian, a sigmoid or a ramp is a function of ``time - centre``, so we stop where any
+        line in time that feeds a curve is zero, and at each quarter period of a sine.
+        """
+        g, stops = self.graph, []
+        lines = {node: self._line(node) for node in g.order(roots)}
+        for node, own in lines.items():
+            if own is not None:
+                continue
+            for arg in g.args[node]:
+                if (line := lines[arg]) is None:
+                    continue
+                level = g.zero
+                if g.ops[node] in ("sin", "cos"):
+                    sign = g.select(g.less(line[1], g.zero), g.minus_one, g.one)
+                    quarter = g.mul(sign, g.const(math.pi / 2))
+                    ahead = g.add(g.div(arg, quarter), g.const(1 + 1e-6))
+                    level = g.mul(g.apply("floor", ahead), quarter)
+                stops.append(g.div(g.sub(level, line[0]), line[1]))
+            if g.ops[node] == "lt" and (line := self._line(g.sub(*g.args[node]))):  # min or max
+                stops.append(g.div(g.neg(line[0]), line[1]))
+        return stops
+
+    def _add_event(self, event: symbolic.Event) -> tuple[int, ...]:
+        """Two kernels: one works out the new values, and the next assigns them."""
+        g = self.graph
+        first = self.reserve(len(event.assignments))
+        pairs = list(enumerate(event.assignments, first))
+        kernel = self._add([(slot, self._direct(e)) for slot, (_, e) in pairs])
+        self._add([(g.data[self._direct(s)], g.load(slot, STILL)) for slot, (s, _) in pairs])
+        timed = event.trigger.has(symbolic.TIME)
+        return kernel, event.initial_value, event.persistent, event.values_from_trigger_time, timed
+
+    def _add_route(self, route: RouteFormulas, system: symbolic.System) -> int:
+        """Two kernels: one turns a record's AMT and RATE into a dose, and the next is a bolus."""
+        g = self.graph
+        lag, fraction, rate, duration = (
+            self._direct(sp.nan if e is None else e)
+            for e in (route.lag, route.bioavailability, route.rate, route.duration)
+        )
+        recorded, code = g.load(layout.AMOUNT, STILL), g.load(layout.RATE, SETTING)
+        amount = g.mul(recorded, fraction)
+        timed, bolus = g.equal(code, g.const(-2)), g.equal(code, g.zero)
+        rate = g.select(g.equal(code, g.minus_one), rate, code)
+        length = g.select(timed, duration, g.select(bolus, g.zero, g.div(amount, rate)))
+        rate = g.select(timed, g.div(amount, duration), rate)
+        kernel = self._add(list(enumerate([amount, rate, lag, length], layout.AMOUNT)))
+        added = g.mul(recorded, self._direct(system.dose_factors[route.state]))
+        self._add([(self.states + route.state, g.add(self.y[route.state], added))])
+        return kernel
+
+    def _needed_states(self) -> list[bool]:
+        """Which states can affect an output. Only those need reach a steady state."""
+        own = (layout.INITIAL, layout.SLOPE, layout.GAPS)
+        pending = [s for kernel, read in enumerate(self.reads) if kernel not in own for s in read]
+        needed = [False] * self.n
+        while pending:
+            i = pending.pop() - self.states
+            if 0 <= i < self.n and not needed[i]:
+                needed[i] = True
+                pending += self.graph.slots([self.rhs[i]])
+        return needed
+
+    @property
+    def linear(self) -> bool:
+        """Whether ``y' = A y + b``, with A fixed by the parameters and b by the infusions too."""
+        g = self.graph
+        if self.n_switches or any(g.kinds[entry] & ~PARAMETER for entry in self.entries):
+            return False
+        # A step in time or in a state has no slope, so the Jacobian does not show it.
+        return not any(
+            g.kinds[node] & TIME or (g.kinds[node] & STATE and g.ops[node] in FLAT - {"load"})
+            for node in g.order(self.rhs)
+        )
+
+    @property
+    def entries(self) -> list[int]:
+        return [entry for row in self.jacobian for entry in row.values()]

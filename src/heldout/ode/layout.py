@@ -1,0 +1,67 @@
+"""What generated kernels and the runtime agree on: slots, kernel numbers and result codes.
+
+Every quantity lives in a numbered slot. A slot has a value and, when differentiating, one tangent
+per direction. Tangents are stored in chunks of `LANES` directions, so that each is a SIMD vector.
+"""
+
+from enum import IntEnum
+
+LANES = 8
+
+# Slots at fixed places. Those that follow depend on the model.
+(
+    NOW,
+    STEP,
+    CLOCK,  # 1, or 0 while time is held still
+    RTOL,
+    ATOL,
+    ERROR,  # the square of the last step's error, in tolerances
+    PIVOTS,  # SOUND, GROWING or UNSTABLE
+    NEXT_STOP,
+    EVENT_TIME,
+    RESULT,  # an output, or a norm
+    AMOUNT,
+    RATE,
+    LAG,
+    DURATION,
+    FIXED_SLOTS,
+) = range(15)
+
+SOUND, GROWING, UNSTABLE = 0.0, 1.0, 2.0
+
+# Kernels at fixed places. Outputs, assignments, routes and events follow.
+(
+    INITIAL,
+    CONSTANTS,
+    SLOPE,
+    OBSERVE_SWITCHES,
+    GAPS,
+    TRIGGERS,
+    STOPS,
+    ROSENBROCK,
+    ROSENBROCK_TANGENTS,
+    NORM,
+    IDENTITY,
+    MATRIX_TERM,
+    SQUARE,
+    PROPAGATE,
+    VECTOR_TERM,
+    FIXED_KERNELS,
+) = range(16)
+
+# How many of exp(A t), exp(2 A t), exp(4 A t), ... a linear model may keep.
+LEVELS = 24
+
+
+class Status(IntEnum):
+    """How a solve ended."""
+
+    SOLVED = 0
+    NOT_FINITE = 1
+    STEP_TOO_SMALL = 2
+    STEP_LIMIT = 3
+    UNSTABLE_PIVOT = 4
+    NO_STEADY_STATE = 5
+    ENDLESS_EVENTS = 6
+    BAD_DOSE = 7
+    BAD_PARAMETER = 8

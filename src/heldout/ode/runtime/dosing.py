@@ -1,0 +1,215 @@
+"""Doses in progress, and steady states.
+
+A dose record becomes a series: dose k starts at ``START + k * INTERVAL`` and, if an infusion,
+ends at ``END + k * INTERVAL``. Counting those started and ended is enough, however they overlap.
+"""
+
+import math
+from typing import Any
+
+from heldout.ode import layout
+from heldout.ode.layout import LANES, NOW, Status
+from heldout.ode.runtime.events import follow_time, react
+from heldout.ode.runtime.memory import (
+    Solver,
+    add,
+    add_tangents,
+    call,
+    clear,
+    copy,
+    doubles,
+    integers,
+    lanes,
+    native,
+)
+from heldout.ode.runtime.stepping import integrate, set_time
+
+# The slots of a series. The first four have tangents.
+AMOUNT, RATE, START, END, INTERVAL, COUNT, STARTED, ENDED, STATE, BOLUS, SERIES_SLOTS = range(11)
+
+MOST_CYCLES = 100_000
+LONGEST_WAIT = 1e15
+_SAME_TIME = 1e-13  # relative: 0.1 + 0.2 is the time of a sample at 0.3
+
+
+@native
+def update_infusions(w: Solver) -> None:
+    """Summed afresh, since adding and subtracting rates would leave a rounding error running."""
+    v = doubles(w.v)
+    clear(w, w.infusions, w.n)
+    for i in range(w.first_dose, w.n_doses):
+        series = w.doses + i * SERIES_SLOTS
+        running = v[series + STARTED] - v[series + ENDED]
+        if running:
+            add(w, w.infusions + int(v[series + STATE]), running, series + RATE)
+
+
+@native
+def _give(w: Solver, series: int, edge: int) -> None:
+    """The series' next bolus, or the `edge` (START or END) of an infusion."""
+    v = doubles(w.v)
+    add_tangents(w, NOW, 1.0, series + edge)
+    follow_time(w, 1.0)
+    v[series + (STARTED if edge == START else ENDED)] += 1
+    bolus = int(v[series + BOLUS])
+    if bolus:
+        v[series + ENDED] += 1
+        copy(w, layout.AMOUNT, series + AMOUNT, 1, w.chunks)
+        call(w, bolus, w.chunks)
+    if v[series + ENDED] >= v[series + COUNT] and not w.cycling:
+        w.n_doses -= 1
+        copy(w, series, w.doses + w.n_doses * SERIES_SLOTS, SERIES_SLOTS, w.chunks)
+    if not bolus:
+        update_infusions(w)
+    react(w)
+    follow_time(w, -1.0)
+
+
+@native
+def advance(w: Solver, target: float) -> None:
+    """Integrate to `target`. A dose that falls due at that very time is given."""
+    v = doubles(w.v)
+    while not w.status:
+        soonest, chosen, edge = math.inf, 0, START
+        for i in range(w.first_dose, w.n_doses):
+            series = w.doses + i * SERIES_SLOTS
+            started, ended = v[series + STARTED], v[series + ENDED]
+            time = v[series + START] + started * v[series + INTERVAL]
+            if started < v[series + COUNT] and time < soonest:
+                soonest, chosen, edge = time, series, START
+            time = v[series + END] + ended * v[series + INTERVAL]
+            if ended < started and time <= soonest:
+                soonest, chosen, edge = time, series, END
+        slack = _SAME_TIME * max(abs(target), abs(v[chosen + START])) if chosen else 0.0
+        if not w.cycling:
+            w.budget = w.max_steps
+        integrate(w, soonest if soonest < target - slack else target)
+        if soonest > target + slack or w.status:
+            return
+        _give(w, chosen, edge)
+
+
+@native
+def _change_since_checkpoint(w: Solver) -> float:
+    """The largest change of a state or tangent, in tolerances. Then sets a new checkpoint."""
+    v, rtol, largest = doubles(w.v), max(w.rtol, 1e-9), 0.0
+    atol = w.atol * rtol / w.rtol
+    for i in range(w.n):
+        if integers(w.needed)[i]:
+            allowed = atol + rtol * abs(v[w.states + i])
+            largest = max(largest, abs(v[w.states + i] - v[w.checkpoint + i]) / allowed)
+            for chunk in range(w.moving_chunks):
+                new = doubles(lanes(w, chunk, w.states + i))
+                old = doubles(lanes(w, chunk, w.checkpoint + i))
+                for lane in range(LANES):
+                    change = abs(new[lane] - old[lane]) / (allowed + rtol * abs(new[lane]))
+                    largest = max(largest, change)
+    copy(w, w.checkpoint, w.states, w.n, w.moving_chunks)
+    return largest
+
+
+@native
+def _is_steady(w: Solver, change: float, earlier: float) -> bool:
+    """Each window is longer than the last, so a slow drift shows as a growing change."""
+    return earlier < math.inf and (change < min(1.0, 1e-9 / w.rtol) or change <= earlier < 1.0)
+
+
+@native
+def settle(w: Solver, hold_time: bool) -> None:
+    """Run until nothing changes. With the time held, the clock then reads what it did before."""
+    v, start = doubles(w.v), w.now
+    v[layout.CLOCK] = 0.0 if hold_time else 1.0
+    origin = w.now = 0.0 if hold_time else start
+    w.settling, w.budget = 1, w.max_steps
+    react(w)
+    copy(w, w.checkpoint, w.states, w.n, w.moving_chunks)
+    wait, earlier = 1.0, math.inf
+    while not w.status:
+        integrate(w, origin + wait)
+        change = _change_since_checkpoint(w)
+        call(w, layout.STOPS, 0)
+        if _is_steady(w, change, earlier) and (hold_time or v[layout.NEXT_STOP] == math.inf):
+            break
+        # Not a whole multiple, which a rhythm with a round period would pass as steady.
+        wait, earlier = wait * math.pi, change
+        if wait > LONGEST_WAIT:
+            w.status = Status.NO_STEADY_STATE
+    if w.status == Status.STEP_LIMIT:
+        w.status = Status.NO_STEADY_STATE
+    w.settling, v[layout.CLOCK] = 0, 1.0
+    if hold_time:
+        set_time(w, start)
+
+
+@native
+def _cycle(w: Solver, series: int) -> None:
+    """Repeat the interval before the present time, with its dose, until it repeats itself."""
+    v, end = doubles(w.v), w.now
+    count, interval = v[series + COUNT], v[series + INTERVAL]
+    v[series + COUNT] = v[series + STARTED] = v[series + ENDED] = 0.0
+    w.cycling, w.budget = 1, 10 * w.max_steps
+    copy(w, w.checkpoint, w.states, w.n, w.moving_chunks)
+    # Until the first dose has ended, the cycles are not yet alike.
+    cycles, check, earlier = (
+        0,
+        1.0 + math.ceil(min((v[series + END] - end) / interval, 1e9)),
+        math.inf,
+    )
+    while not w.status:
+        v[series + STARTED] -= 1
+        v[series + ENDED] -= 1
+        set_time(w, end - interval)
+        react(w)
+        advance(w, end)
+        cycles += 1
+        if cycles >= check:
+            change = _change_since_checkpoint(w)
+            if _is_steady(w, change, earlier):
+                break
+            check, earlier = cycles + 2 * (cycles // 6) + 1, change  # odd, for a doubled period
+        if cycles > MOST_CYCLES:
+            w.status = Status.NO_STEADY_STATE
+    if w.status == Status.STEP_LIMIT:
+        w.status = Status.NO_STEADY_STATE
+    w.cycling, v[series + COUNT] = 0, count
+
+
+@native
+def dose(w: Solver, record: Any) -> None:
+    """Start a record's series. For a steady state, the states are at their baseline already."""
+    v, steady = doubles(w.v), record.target
+    clear(w, layout.AMOUNT, 2)
+    v[layout.AMOUNT], v[layout.RATE] = record.value, record.rate
+    call(w, record.index, w.chunks)
+    constant = steady != 0 and record.interval == 0.0
+    for slot in range(layout.AMOUNT, layout.DURATION + 1):
+        if not 0.0 <= v[slot] < math.inf:
+            w.status = Status.BAD_DOSE
+            return
+    if steady == 2:  # the stashed states already hold the baseline
+        for i in range(w.n):
+            add(w, w.stash + i, -1.0, w.states + i)
+
+    series = w.doses + w.n_doses * SERIES_SLOTS
+    w.n_doses += 1
+    copy(w, series, layout.AMOUNT, 4, w.chunks)
+    v[series + START] += w.now
+    add(w, series + END, 1.0, series + START)
+    v[series + INTERVAL], v[series + COUNT] = record.interval, record.count
+    v[series + STARTED], v[series + ENDED] = constant, 0.0
+    v[series + STATE] = record.state
+    v[series + BOLUS] = record.index + 1 if record.rate == 0.0 else 0
+    if constant:
+        update_infusions(w)
+        settle(w, True)
+        w.n_doses -= 1
+    elif steady:
+        _cycle(w, series)
+
+    if steady == 2:
+        for i in range(w.n):
+            add(w, w.states + i, 1.0, w.stash + i)
+        w.first_dose = 0
+    if steady:
+        update_infusions(w)
+        react(w)

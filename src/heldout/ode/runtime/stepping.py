@@ -1,0 +1,229 @@
+"""Integration between doses: step size control, root finding, and the linear shortcut."""
+
+import math
+
+from heldout.ode import layout, rodas5p
+from heldout.ode.layout import CLOCK, ERROR, NOW, STEP, Status
+from heldout.ode.runtime.events import cross, switches_changed
+from heldout.ode.runtime.memory import Solver, call, copy, doubles, native
+
+EPSILON = 2.0**-52
+_TAYLOR_TERMS = 10  # exact to rounding, for |A| h <= 1/8
+_PROBES = 4  # looks at the switches within a step, for a root crossed twice
+_DENSE = rodas5p.DENSE
+
+
+@native
+def set_time(w: Solver, time: float) -> None:
+    w.now = time
+    v = doubles(w.v)
+    if v[CLOCK]:
+        v[NOW] = time
+
+
+@native
+def _propagate(w: Solver, span: float) -> bool:
+    """Take a linear model exactly over `span`, unless rounding would exceed the tolerance."""
+    v, chunks = doubles(w.v), w.moving_chunks
+    if w.unit == 0.0:
+        call(w, layout.NORM, 0)
+        if not v[layout.RESULT] < 1e300:
+            return False
+        w.unit = 2.0 ** -math.ceil(math.log2(8 * max(v[layout.RESULT], 1e-12)))
+        w.n_levels = 0
+    units = span / w.unit
+    if not units < min(2.0**layout.LEVELS, 0.1 * w.rtol / EPSILON):
+        return False
+    whole = int(units)
+    rest = span - whole * w.unit
+    level = 0
+    while whole:
+        if level == w.n_levels:
+            if level:
+                call(w, layout.SQUARE, chunks, (level - 1) * w.level_size)
+            else:
+                call(w, layout.IDENTITY, chunks)
+                for k in range(_TAYLOR_TERMS, 0, -1):
+                    v[STEP] = w.unit / k
+                    call(w, layout.MATRIX_TERM, chunks)
+            w.n_levels += 1
+        if whole & 1:
+            call(w, layout.PROPAGATE, chunks, level * w.level_size)
+        whole >>= 1
+        level += 1
+    if rest > 0.0:
+        copy(w, w.held, w.states, w.n, chunks)
+        for k in range(_TAYLOR_TERMS, 0, -1):
+            v[STEP] = rest / k
+            call(w, layout.VECTOR_TERM, chunks)
+    return True
+
+
+@native
+def _first_step(w: Solver, span: float) -> float:
+    """A hundredth of the time in which the present slopes would change the states altogether."""
+    v = doubles(w.v)
+    call(w, layout.SLOPE, 0)
+    size, speed = 1.0, 0.0
+    for i in range(w.n):
+        allowed = w.atol + w.rtol * abs(v[w.states + i])
+        size = max(size, abs(v[w.states + i]) / allowed)
+        speed = max(speed, abs(v[w.slopes + i]) / allowed)
+    h = 0.01 * min(size / speed, span)
+    return max(h if h > 0.0 else 0.01 * span, 64 * EPSILON * abs(w.now))
+
+
+@native
+def _lift_empty_states(w: Solver) -> bool:
+    """Rounding can take an empty compartment below zero, where a logarithm or power is NaN."""
+    v = doubles(w.v)
+    lifted = False
+    for slot in range(w.states, w.states + w.n):
+        if -10 * w.atol < v[slot] < 0.0:
+            v[slot], lifted = 0.0, True
+    return lifted
+
+
+@native
+def _switches_changed_at(w: Solver, start: float, h: float, time: float) -> bool:
+    """Move the values to `time` on the interpolant of the step just tried, and look."""
+    v, k = doubles(w.v), doubles(w.scratch)
+    x = (time - start) / h
+    for i in range(w.n):
+        bend = 0.0
+        for stage in range(rodas5p.STAGES):
+            weight = _DENSE[0][stage] + x * (_DENSE[1][stage] + x * _DENSE[2][stage])
+            bend += weight * k[stage * w.n + i]
+        first = v[w.held + i]
+        v[w.states + i] = first + x * (v[w.proposal + i] - first + (1 - x) * bend)
+        if x == 1.0:
+            v[w.states + i] = v[w.proposal + i]
+    set_time(w, time)
+    return switches_changed(w)
+
+
+@native
+def _first_root(w: Solver, end: float) -> float:
+    """The first time in the step just tried at which a switch differs; infinity if none does.
+
+    The states' values are left as they were, and those at the root are in `held`.
+    """
+    v, start, root = doubles(w.v), w.now, math.inf
+    copy(w, w.held, w.states, w.n, 0)
+    probes = 1 if w.scheduled else _PROBES
+    low = start
+    for probe in range(1, probes + 1):
+        high = end if probe == probes else start + (end - start) * probe / probes
+        if _switches_changed_at(w, start, end - start, high):
+            for _ in range(80):
+                middle = 0.5 * (low + high)
+                if not low < middle < high:
+                    break
+                if _switches_changed_at(w, start, end - start, middle):
+                    high = middle
+                else:
+                    low = middle
+            _switches_changed_at(w, start, end - start, high)
+            root = high
+            break
+        low = high
+    for i in range(w.n):
+        v[w.states + i], v[w.held + i] = v[w.held + i], v[w.states + i]
+    set_time(w, start)
+    return root
+
+
+@native
+def _cross_at_once(w: Solver, target: float) -> bool:
+    """``time > 5`` turns just after a stop at 5. The old branch may be undefined beyond it."""
+    start = w.now
+    set_time(w, min(start + max(4 * EPSILON * abs(start), 1e-300), target))
+    if switches_changed(w):
+        cross(w)
+        return True
+    set_time(w, start)
+    return False
+
+
+@native
+def _try_step(w: Solver, h: float) -> float:
+    """The squared error in tolerances. NaN for a value that is not finite or a doubtful pivot."""
+    v = doubles(w.v)
+    v[STEP] = h
+    call(w, layout.ROSENBROCK, 0)
+    pivots = v[layout.PIVOTS]
+    # On the way to a steady state we may rest at an unstable one, such as no infection.
+    if pivots == layout.UNSTABLE or (pivots == layout.GROWING and not w.settling):
+        return math.nan
+    return v[ERROR]
+
+
+@native
+def check_finite(w: Solver) -> None:
+    for slot in range(w.states, w.states + w.n):
+        if not math.isfinite(doubles(w.v)[slot]):
+            w.status = Status.NOT_FINITE
+
+
+@native
+def integrate(w: Solver, target: float) -> None:
+    """Advance to exactly `target`, through any switches and events, or set the status."""
+    if not w.now < target:
+        return
+    if w.level_size and not w.settling and _propagate(w, target - w.now):
+        set_time(w, target)
+        w.steps += 1
+        w.h = 0.0
+        check_finite(w)
+        return
+    v = doubles(w.v)
+    growth = 6.0
+    while w.now < target and not w.status:
+        w.budget -= 1
+        if w.budget < 0:
+            w.status = Status.STEP_LIMIT
+            return
+        stop = target
+        if w.has_stops and v[CLOCK]:
+            if _cross_at_once(w, target):
+                continue
+            call(w, layout.STOPS, 0)
+            stop = min(stop, v[layout.NEXT_STOP])
+        span = stop - w.now
+        if w.h == 0.0:
+            w.h, growth = _first_step(w, span), 100.0
+        # Two equal steps are safer than a full one and a sliver.
+        end = stop if 1.1 * w.h >= span else w.now + min(w.h, 0.5 * span)
+        h = end - w.now
+        error = _try_step(w, h)
+        w.steps += 1
+
+        root = _first_root(w, end) if w.n_switches and error <= 1.0 else math.inf
+        if root < end:
+            length = root - w.now
+            # The interpolant is only trusted near the step's end, so approach the root again.
+            if 1e-9 * h < length < 0.98 * h and length > 1e-10 * abs(root):
+                w.h = 1.01 * length
+                if 1.1 * w.h < span and h > 1.02 * min(w.h, 0.5 * span):
+                    continue
+            _try_step(w, length)
+            copy(w, w.proposal, w.held, w.n, 0)
+        if w.moving_chunks and error <= 1.0:
+            call(w, layout.ROSENBROCK_TANGENTS, w.moving_chunks)
+            error = error if v[ERROR] < error else v[ERROR]
+
+        factor = 0.9 * error**-0.1
+        if error <= 1.0:
+            copy(w, w.states, w.proposal, w.n, w.moving_chunks)
+            set_time(w, min(root, end))
+            # A step cut short by a stop says little about how long the next may be.
+            w.h = min(h * factor, max(h * growth, w.h))
+            growth = 6.0
+            if root <= end:
+                cross(w)
+        elif error == error or not _lift_empty_states(w):
+            w.h, growth = h * (factor if factor > 0.1 else 0.1 if error == error else 0.25), 1.0
+            if w.h < max(4 * EPSILON * abs(w.now), 1e-100):
+                w.status = Status.STEP_TOO_SMALL if error == error else Status.NOT_FINITE
+                if v[layout.PIVOTS] == layout.UNSTABLE:
+                    w.status = Status.UNSTABLE_PIVOT

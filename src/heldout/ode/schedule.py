@@ -1,0 +1,90 @@
+"""From an event table to each individual's script."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from heldout.ode.plan import Action, Formulas, Script, Value
+from heldout.ode.routes import Dosing
+from heldout.ode.system import START
+from heldout.ode.table import EventTable
+
+
+def write_scripts(
+    formulas: Formulas,
+    events: EventTable,
+    dosing: Dosing,
+    outputs: Sequence[Sequence[int]],
+    parameters: Mapping[str, Sequence[Value]],
+    covariates: Mapping[str, np.ndarray],
+    backward: bool,
+    equilibrate: bool,
+) -> list[Script]:
+    """One script for each individual that has rows.
+
+    Row r's outputs, of which every row has the same number n, go to results ``n r`` onwards.
+    """
+    time, who, reset, dosed, steady = (
+        array.tolist()
+        for array in (events.time, events.individual, events.reset, events.dosed, events.ss)
+    )
+    columns = {name: values.tolist() for name, values in covariates.items()}
+    scripts: list[Script] = []
+    individual, now, in_force = -1, 0.0, {}
+
+    def update_covariates(row: int) -> bool:
+        changed = {name: v[row] for name, v in columns.items() if v[row] != in_force.get(name)}
+        for name, value in changed.items():
+            script.set(name, value)
+        in_force.update(changed)
+        return bool(changed)
+
+    def restart(time: float) -> None:
+        script.add(Action.RESET, time=time)
+        if equilibrate:
+            script.add(Action.SETTLE, value=1)
+        script.add(Action.REFRESH)
+
+    for row in events.order.tolist():
+        wiped = reset[row] or steady[row] == 1  # then what came before need not be solved
+        if who[row] != individual:
+            individual, in_force = who[row], {}
+            scripts.append(script := Script(events.labels[individual], formulas))
+            now = float(events.starts[individual])
+            if START.name in formulas.positions:
+                script.set(START.name, now)
+            for name, values in parameters.items():
+                script.set(name, values[individual])
+            update_covariates(row)
+            if not wiped:
+                restart(now)
+        if wiped:
+            update_covariates(row)
+            restart(time[row])
+        else:
+            if backward and update_covariates(row):
+                script.add(Action.REFRESH)
+            if time[row] > now:
+                script.add(Action.ADVANCE, time=time[row])
+            if columns and update_covariates(row):
+                script.add(Action.REFRESH)
+        now = time[row]
+        if steady[row] == 2:
+            script.add(Action.STASH)
+            restart(now)
+        if dosed[row]:
+            route = dosing.route[row]
+            for name, cells in dosing.columns[route].items():
+                script.set(name, cells[row])
+            script.add(
+                Action.DOSE,
+                route,
+                int(steady[row]),
+                count=int(events.addl[row]) + 1,
+                value=events.amt[row],
+                rate=dosing.rate[row],
+                interval=events.ii[row],
+            )
+        for place, output in enumerate(outputs[row], row * len(outputs[row])):
+            script.add(Action.OBSERVE, output, place)
+    return scripts
