@@ -1,5 +1,6 @@
 """Tables, splits, transforms and noise declarations."""
 
+from heldout.study.files import read_table
 from heldout.study.holdout import Holdout
 from heldout.study.noise import (
     Bernoulli,
@@ -11,13 +12,15 @@ from heldout.study.noise import (
     StudentT,
     Supplied,
 )
-from heldout.study.reader import read_table
 from heldout.study.study import Study
-from heldout.study.transforms import Standardize
+from heldout.study.transforms import Center, Encode, Impute, Standardize, Transform, Transformer
 
 __all__ = [
     "Bernoulli",
+    "Center",
+    "Encode",
     "Holdout",
+    "Impute",
     "Laplace",
     "LogNormal",
     "NegativeBinomial",
@@ -27,5 +30,7 @@ __all__ = [
     "StudentT",
     "Study",
     "Supplied",
+    "Transform",
+    "Transformer",
     "read_table",
 ]

@@ -1,5 +1,6 @@
 """Finding columns by name, and the wording that errors about rows and labels share."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -8,6 +9,14 @@ import numpy as np
 import pandas as pd
 
 from heldout.errors import DataError
+
+MISSING_WORDS = frozenset({"", ".", "na", "n/a", "nan", "null", "#n/a", "<na>"})
+BELOW_LIMIT = re.compile(r"(?:<\s*)?(?:blq|bql|bl?loq|bld|bdl|blod)|<\s*l?lo[qd]", re.IGNORECASE)
+
+
+def header_name(name: str) -> str:
+    """A first header without its padding or the mark of ``#ID`` and ``@ID``."""
+    return re.sub(r"^[#@]\s*(?=\w)", "", name.strip())
 
 
 def listing(items: Iterable[Any], most: int = 5) -> str:
@@ -44,9 +53,11 @@ def suggest(name: Any, known: Iterable[Any]) -> str:
 
 
 def matches(columns: Iterable[Any], name: str) -> list[str]:
-    """The column called ``name``, or else those that differ from it only in letter case."""
+    """The column called ``name``, or else those that differ only in letter case or a mark."""
     names = [column for column in columns if isinstance(column, str)]
-    return [name] if name in names else [c for c in names if c.casefold() == name.casefold()]
+    if name in names:
+        return [name]
+    return [c for c in names if header_name(c).casefold() == header_name(name).casefold()]
 
 
 def find(table: pd.DataFrame, name: str) -> str | None:
@@ -94,15 +105,19 @@ def is_numeric(column: pd.Series) -> bool:
 
 def numbers(column: pd.Series) -> np.ndarray:
     """The cells as floats, NaN where there is no number."""
-    return pd.to_numeric(plain(column), errors="coerce").to_numpy(
-        dtype=float, na_value=np.nan, copy=True
-    )
+    column = plain(column)
+    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan, copy=True)
+    if column.dtype.kind in "mM":
+        values[column.isna().to_numpy()] = np.nan
+    return values
 
 
 def as_levels(column: pd.Series) -> pd.Series:
     """The column as a categorical whose categories are its sorted values."""
     codes, found = pd.factorize(column)
     values = [v.item() if isinstance(v, np.number | np.bool_ | np.str_) else v for v in found]
+    if (codes < 0).any() and all(isinstance(v, float) and v.is_integer() for v in values):
+        values = [int(value) for value in values]  # only the empty cells had made them floats
     try:
         order = sorted(range(len(values)), key=values.__getitem__)
     except TypeError:  # numbers and text together

@@ -1,12 +1,14 @@
 """Matching a later table's rows to a frozen study's, by their inputs."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from heldout.errors import DataError
+from heldout.study import intake, outcomes
 from heldout.study.columns import label, listing, name_rows, numbers, plain, require
+from heldout.study.rows import COMMENT
 
 if TYPE_CHECKING:
     from heldout.study.study import Study
@@ -34,20 +36,19 @@ def _codes(ours: pd.Series, theirs: pd.Series) -> np.ndarray:
     return pd.factorize(np.array([text(cell) for cell in distinct], dtype=object))[0][codes]
 
 
-def match_rows(study: "Study", table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
-    """``table`` with the study's column names, and the study's row for each of its rows."""
-    compared = [name for name in study.inputs if name not in study.outcome_copies]
-    wanted = [(name, "an input of the forecast") for name in compared]
-    wanted += [(name, "the outcome") for name in (study.outcome, study.censoring) if name]
-    table = require(table, wanted)
+def match_rows(
+    study: "Study", table: pd.DataFrame, compared: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The study's row for each row of ``table``, and a key that replicates share."""
     n = len(study.inputs)
     codes = np.column_stack([_codes(study.inputs[name], table[name]) for name in compared])
+    codes[np.flatnonzero(study._kinds == COMMENT)] = -1
     keys = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
     ours, theirs = keys[:n], keys[n:]
     if (unmatched := ~np.isin(theirs, ours)).any():
         first = int(np.argmax(unmatched))
         differs = codes[:n] != codes[n + first]
-        nearest = int(np.argmin(differs.sum(axis=1)))
+        nearest = int(np.argmin(2 * differs.sum(axis=1) + np.isin(ours, theirs)))
         changes = [
             f"{name} is {table[name].iloc[first]} and was {study.inputs[name].iloc[nearest]}"
             for name, changed in zip(compared, differs[nearest], strict=True)
@@ -77,7 +78,7 @@ def match_rows(study: "Study", table: pd.DataFrame) -> tuple[pd.DataFrame, np.nd
     present = np.flatnonzero(given[ours] > 0)
     source = np.empty(len(table), dtype=int)
     source[np.argsort(theirs, kind="stable")] = present[np.argsort(ours[present], kind="stable")]
-    return table.assign(**{"\0key": theirs}), source
+    return source, theirs
 
 
 def check_calibration(
@@ -98,3 +99,33 @@ def check_calibration(
             f"The calibration outcome in {name_rows(changed)} differs from the one that was fit.\n"
             "Restore it, give only the held-out rows, or fit again on the corrected table."
         )
+
+
+def outcomes_from(study: "Study", data: Any) -> tuple[np.ndarray, np.ndarray]:
+    """``y`` and ``censored`` for every row of the study, the held-out ones read from ``data``."""
+    compared = [name for name in study.inputs if name not in study.outcome_copies]
+    wanted = [(name, "an input of the forecast") for name in compared]
+    if isinstance(data, type(study)):
+        units = [(data.measured_in.get(k), v) for k, v in study.measured_in.items()]
+        if data.blind or any(a and b and a != b for a, b in units):
+            raise DataError(
+                "That study is blinded, or is in other units of measure than the forecast.\n"
+                "Pass the table that has the held-out outcomes."
+            )
+        kept = data._kinds != COMMENT
+        table = require(data.inputs, wanted)[kept].reset_index(drop=True)
+        source, keys = match_rows(study, table, compared)
+        y, censored = data.y[kept], data.censored[kept]
+    else:
+        wanted += [(name, "the outcomes") for name in (study.outcome, study.censoring) if name]
+        table, comment, _ = intake.load(
+            study, data, wanted, settle_ids=study._reading["returning_ids"] == "new"
+        )
+        table = table[~comment].reset_index(drop=True)
+        source, keys = match_rows(study, table, compared)
+        y, censored = outcomes.read_outcomes(study, table, source)
+    check_calibration(study, source, keys, y, censored)
+    held = ~study.calibration[source]
+    all_y, all_censored = study.y.copy(), study.censored.copy()
+    all_y[source[held]], all_censored[source[held]] = y[held], censored[held]
+    return all_y, all_censored

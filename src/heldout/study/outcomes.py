@@ -7,16 +7,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from heldout.errors import DataError
+from heldout.errors import DataError, LeakageError
 from heldout.study import rows
-from heldout.study.columns import find, is_numeric, label, listing, name_rows, numbers, suggest
+from heldout.study.columns import (
+    BELOW_LIMIT,
+    MISSING_WORDS,
+    find,
+    is_numeric,
+    label,
+    listing,
+    name_rows,
+    numbers,
+    suggest,
+)
 from heldout.study.noise import Noise
 
 if TYPE_CHECKING:
     from heldout.study.study import Study
 
-MISSING_WORDS = frozenset({"", ".", "na", "n/a", "nan", "null", "none", "#n/a", "<na>"})
-_BELOW = re.compile(r"(?:<\s*)?(?:blq|bql|bloq|blloq|bld|bdl|blod)|<\s*l?lo[qd]", re.IGNORECASE)
 _BOUND = re.compile(r"([<≤>≥])=?\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
 
 
@@ -34,7 +42,7 @@ def _parse(column: pd.Series, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarra
         text = str(cells[row]).strip()
         if bound := _BOUND.fullmatch(text):
             y[row], censored[row] = float(bound[2]), 1 if bound[1] in "<≤" else -1
-        elif _BELOW.fullmatch(text):
+        elif BELOW_LIMIT.fullmatch(text):
             censored[row] = 1
         else:
             unread[row] = text.casefold() not in MISSING_WORDS
@@ -63,7 +71,7 @@ def declared_limits(study: "Study", limit: Any) -> np.ndarray:
                     f"The limit column {given!r} has no finite number in {name_rows(unread)}.\n"
                     "Give the limit, or an empty cell where it is unknown."
                 )
-            values[these] = column[these]
+            values[these] = (column * study._scale + study._offset)[these]
         elif isinstance(given, int | float | np.number) and np.isfinite(given):
             values[these] = given
         elif given is not None:
@@ -83,13 +91,15 @@ def by_observable(study: "Study", given: Mapping[Any, Any], what: str) -> dict[s
 
 
 def read_outcomes(
-    study: "Study", table: pd.DataFrame, kinds: np.ndarray, limit: np.ndarray
+    study: "Study", table: pd.DataFrame, source: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """``y`` and ``censored`` for the rows of ``table``, whose kinds and limits are given."""
+    """``y`` and ``censored`` for ``table``, whose rows are the study's rows ``source``."""
+    kinds, limit = study._kinds[source], study._declared_limit[source]
     measurement = kinds == ""
     outcome = table[study.outcome]
     _refuse_stray_outcomes(study, table, kinds)
     y, censored = _parse(outcome, measurement)
+    y = y * study._scale[source] + study._offset[source]
     if np.isinf(y).any():
         raise DataError(
             f"The outcome {study.outcome!r} is infinite in {name_rows(np.isinf(y))}.\n"
@@ -104,7 +114,7 @@ def read_outcomes(
                 "sides.\nUse 1 for below the limit and -1 for above it."
             )
         censored = np.where(censored != 0, censored, np.nan_to_num(stated)).astype(np.int8)
-    under = (y < limit) & (censored != -1)
+    under = (y < limit) & ~np.isclose(y, limit, rtol=1e-12, atol=0) & (censored != -1)
     if (clash := under & (censored == 0) & (stated == 0)).any():
         raise DataError(
             f"The outcome is below limit= in {name_rows(clash)}, where {study.censoring!r} says "
@@ -188,7 +198,19 @@ def check_noise(study: "Study", noise: Mapping[str, Noise]) -> None:
             )
         zeros = []
         for argument, column in declared.columns.items():
+            if column in study.outcome_copies:
+                raise LeakageError(
+                    f"The noise's {argument} is the column {column!r}, which is computed from the "
+                    "outcome.\nLet the noise follow the prediction instead: use LogNormal, or "
+                    "Normal(sigma, proportional=...)."
+                )
             values = numbers(study.inputs[column])
+            if argument == "sigma" and declared.scale == "linear":
+                note(
+                    these & (study._scale != 1),
+                    f"The outcome is converted in <rows>, and its SD in {column!r} is not.\n"
+                    "Convert both in the table, to one unit of measure.",
+                )
             may_be_zero = declared.family == "normal"
             valid = np.isfinite(values) & (values >= 0 if may_be_zero else values > 0)
             note(

@@ -79,7 +79,7 @@ def check_prior(prior: Any, what: str) -> None:
 
 def _op_to_data(op: Any, parameters: Any) -> dict[str, Any] | None:
     name = next((n for n, family in _families().items() if family.rv_type is type(op)), None)
-    return name and {"family": name, "parameters": _constants(parameters)}  # type: ignore[return-value]
+    return {"family": name, "parameters": _constants(parameters)} if name else None
 
 
 def prior_to_data(prior: Any) -> dict[str, Any] | None:
@@ -119,7 +119,8 @@ def prior_from_data(data: dict[str, Any]) -> Any:
             f"The saved prior {data['family']!r} is not a PyMC distribution.\n"
             "Use the original Study, or the PyMC version that saved it."
         )
-    return _families()[data["family"]].rv_op(*parameters)
+    # The base class's `dist` takes the op's own parameters, which each family's would convert.
+    return pm.Distribution.dist.__func__(_families()[data["family"]], parameters)
 
 
 def describe_prior(data: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.errors import DataError
-from heldout.study.columns import plain
+from heldout.study.columns import numbers, plain
 from heldout.study.holdout import Holdout
 
 _QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`|(@)|([^\W\d]\w*)""")
@@ -68,8 +68,12 @@ def evaluate(holdout: Holdout, inputs: pd.DataFrame) -> np.ndarray:
     try:
         chosen = frame.eval(text, engine="python", local_dict={}, global_dict={})
     except Exception as error:  # pandas lets any operation's own error through
-        texts = [c for c in names.values() if pd.api.types.is_string_dtype(plain(inputs[c]).dtype)]
-        hint = f" The column {texts[0]!r} holds text, so quote its values." if texts else ""
+        words = {c: inputs[c][np.isnan(numbers(inputs[c]))].dropna() for c in names.values()}
+        hint = "".join(
+            f" The column {c!r} holds text, such as {cells.iloc[0]!r} in row {cells.index[0]}."
+            for c, cells in words.items()
+            if len(cells)
+        )
         raise DataError(
             f'The holdout "{holdout.name}" has where={holdout.where!r}, which failed: {error}.\n'
             f'Write a pandas query on the inputs, such as "dose > 10".{hint}'

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.errors import DataError
-from heldout.study.columns import find, name_rows, numbers
+from heldout.study.columns import MISSING_WORDS, find, labels, name_rows, numbers
 
 # Why a row is not scored. The first four are also the kinds of row that are no measurement.
 COMMENT = "commented out"
@@ -21,7 +21,7 @@ def _flag(inputs: pd.DataFrame, column: str | None, live: np.ndarray) -> np.ndar
         return np.zeros(len(inputs))
     values = numbers(inputs[column])
     cells = inputs[column][np.isnan(values) & live].dropna()
-    cells = cells[~cells.astype(str).str.strip().isin(["", "."])]
+    cells = cells[~cells.astype(str).str.strip().str.casefold().isin(MISSING_WORDS)]
     if len(cells):
         raise DataError(
             f"The column {column!r} holds {cells.iloc[0]!r} in "
@@ -37,35 +37,45 @@ def amount_column(inputs: pd.DataFrame) -> str | None:
         return amount
     if find(inputs, "addl") or find(inputs, "ii"):
         dose = find(inputs, "dose")
-        if dose is not None and inputs[dose].isna().any():
+        if dose is not None and np.isnan(numbers(inputs[dose])).mean() > 0.05:
             return dose
     return None
 
 
-def commented(inputs: pd.DataFrame) -> np.ndarray:
-    """Rows with C in a first column that holds nothing else, as NONMEM's IGNORE=C drops them."""
-    if inputs.columns.empty or str(inputs.columns[0]).upper() != "C":
-        return np.zeros(len(inputs), dtype=bool)
-    cells = inputs.iloc[:, 0].astype("string").str.strip().fillna("")
-    marked = cells.str.fullmatch(r"[Cc].*").to_numpy(dtype=bool)
-    others = cells[~marked]
-    if not (others.isin(["", "."]) | pd.to_numeric(others, errors="coerce").notna()).all():
-        return np.zeros(len(inputs), dtype=bool)
-    return marked & (not marked.all())
-
-
-def classify(inputs: pd.DataFrame, observable: str | None) -> np.ndarray:
+def classify(inputs: pd.DataFrame, observable: str | None, comment: np.ndarray) -> np.ndarray:
     """Each row's kind, "" for one that is or could become a measurement."""
-    comment = commented(inputs)
-    evid_column = find(inputs, "evid")
+    evid_column, amount = find(inputs, "evid"), amount_column(inputs)
     evid = _flag(inputs, evid_column, ~comment)
-    if evid_column is None:
-        evid = (_flag(inputs, amount_column(inputs), ~comment) != 0).astype(float)
+    if evid_column is None and amount is not None:
+        given = _flag(inputs, amount, ~comment) != 0
+        if amount.casefold() == "dose":  # Monolix: a vehicle's 0 is a dose too
+            given = ~np.isnan(numbers(inputs[amount]))
+        evid = given.astype(float)
     mdv = _flag(inputs, find(inputs, "mdv"), ~comment)
-    other = np.isin(evid, (2, 3))
-    unlabelled = inputs[observable].isna().to_numpy() if observable else np.zeros_like(comment)
-    return np.select(
-        [comment, other, evid != 0, mdv != 0, unlabelled],
-        [COMMENT, EVENT, DOSE, FLAGGED, EVENT],
-        "",
-    )
+    unlabelled = labels(inputs[observable]) == "" if observable else np.zeros_like(comment)
+    cases = [comment, np.isin(evid, (2, 3)), evid != 0, mdv != 0, unlabelled]
+    return np.select(cases, [COMMENT, EVENT, DOSE, FLAGGED, EVENT], "")
+
+
+def settle_returning(table: pd.DataFrame, comment: np.ndarray, stated: str | None) -> pd.DataFrame:
+    """Deal with an ID that comes back after another ID, in a NONMEM-style event table."""
+    if stated not in (None, "same", "new"):
+        raise DataError(f"returning_ids is {stated!r}.\nGive 'same' or 'new'.")
+    if stated == "same" or not (find(table, "evid") or find(table, "amt")):
+        return table
+    column = find(table, "id")
+    if column is None or find(table, "time") is None:
+        return table
+    ids = pd.Series(labels(table[column]), dtype="str")[~comment]
+    ids = ids[ids != ""]
+    visit = (ids != ids.shift()).groupby(ids).cumsum()
+    if (visit <= 1).all():
+        return table
+    if stated is None:
+        row = visit.index[visit > 1][0]
+        raise DataError(
+            f"{column} {ids[row]} returns in row {row}, after another {column}. NONMEM would take "
+            "it for a new person, and other tools for the same one.\n"
+            "Pass returning_ids='same' or returning_ids='new'."
+        )
+    return table.assign(**{column: ids.where(visit == 1, ids + "#" + visit.astype(str))})

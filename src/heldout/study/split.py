@@ -94,8 +94,8 @@ def _check(study: "Study", holdouts: Sequence[Holdout], chosen: dict[str, np.nda
         if not mask.any():
             only = " other than doses and events" if chosen[holdout.name].any() else ""
             seen = "".join(
-                f" {column!r} takes {listing(map(repr, study.inputs[column].unique().tolist()), 8)}."
-                for column in query.columns_in(holdout)
+                f" {name!r} takes {listing(map(repr, study.inputs[name].unique().tolist()), 8)}."
+                for name in query.columns_in(holdout)
             )
             raise DataError(
                 f'The holdout "{holdout.name}" is empty: {holdout.describe()} matches no rows'
@@ -108,6 +108,11 @@ def _check(study: "Study", holdouts: Sequence[Holdout], chosen: dict[str, np.nda
                 "Narrow one of them, so that each row is scored once."
             )
         owner[mask] = index
+    if not (measurement & (owner < 0)).any():
+        raise DataError(
+            f"Calibration is empty: {listing(f'"{h.name}"' for h in holdouts)} takes every "
+            "measurement.\nNarrow the holdout, so that some rows are left to fit on."
+        )
     units = study.inputs[study.unit].cat
     codes = units.codes.to_numpy()
     for index, holdout in enumerate(holdouts):

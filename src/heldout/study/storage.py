@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 _PLAIN = (
     *("outcome", "unit", "observable", "context", "censoring", "measured_in", "question"),
     *("target", "population", "context_of_use", "primary", "threshold", "challenges", "assay"),
-    *("conversions", "blind"),
+    *("assay_context", "conversions", "blind", "_reading", "_duplicates", "_limit_columns"),
+    *("_not_copies",),
 )
-_TUPLES = ("groups", "criteria", "outcome_copies", "frozen_transforms", "notes")
+_TUPLES = ("groups", "criteria", "outcome_copies", "frozen_transforms", "_notes")
 _DIM = "input_row"
 
 
@@ -43,6 +44,8 @@ def to_tree(study: "Study") -> xr.DataTree:
         "y": study.y,
         "censored": study.censored,
         "declared_limit": study._declared_limit,
+        "scale": study._scale,
+        "offset": study._offset,
         "kind": pd.Categorical(study._kinds),
         "calibration": study.calibration,
     } | {f"holdout_{index}": mask for index, mask in enumerate(study.held_out.values())}
@@ -73,7 +76,8 @@ def restore(study: "Study", tree: xr.DataTree) -> None:
     study.noise = {observable: noises[index] for observable, index in declared["noise"].items()}
     study.holdouts = tuple(Holdout.from_data(data) for data in declared["holdouts"])
     study._transforms = None if study.frozen_transforms else ()
-    study.inputs = dataset_to_frame(tree["inputs"].to_dataset())  # type: ignore[call-arg]
+    study._relatedness = None
+    study.inputs = dataset_to_frame(tree["inputs"].to_dataset())
     changed = dataset_to_frame(tree["transformed"].to_dataset())
     study.design = pd.DataFrame(
         {n: changed[n] if n in changed else study.inputs[n] for n in declared["design_columns"]}
@@ -81,6 +85,14 @@ def restore(study: "Study", tree: xr.DataTree) -> None:
     rows = dataset_to_frame(tree["rows"].to_dataset())
     study._set_rows(np.asarray(rows["kind"], dtype=str))
     study._declared_limit = rows["declared_limit"].to_numpy()
+    study._scale, study._offset = rows["scale"].to_numpy(), rows["offset"].to_numpy()
     held_out = {h.name: rows[f"holdout_{i}"].to_numpy() for i, h in enumerate(study.holdouts)}
     study._set_masks(rows["calibration"].to_numpy(), held_out)
     study._set_outcomes(rows["y"].to_numpy(), rows["censored"].to_numpy())
+
+
+def only_on(column: pd.Series, rows: np.ndarray) -> pd.Series:
+    """``column`` emptied off ``rows``, with a type that tells nothing of what was removed."""
+    kept = pd.Series(np.asarray(column, dtype=object)).where(rows)
+    values = pd.to_numeric(kept, errors="coerce").astype(float)
+    return values if values.count() == kept.count() else kept

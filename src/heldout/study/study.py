@@ -1,9 +1,9 @@
 """A study: the table, the split and the declarations, read and checked at once."""
 
 import copy
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,43 +11,72 @@ import pandas as pd
 import xarray as xr
 
 from heldout.errors import DataError, LeakageError
-from heldout.study import matching, outcomes, query, rows, storage
-from heldout.study.columns import (
-    as_levels,
-    is_numeric,
-    label,
-    labels,
-    listing,
-    name_rows,
-    plain,
-    require,
+from heldout.study import (
+    challenge,
+    copies,
+    intake,
+    matching,
+    measures,
+    outcomes,
+    overview,
+    rows,
+    storage,
 )
+from heldout.study.columns import as_levels, label, labels, listing, require, suggest
+from heldout.study.duplicates import check_duplicates
 from heldout.study.holdout import Holdout
+from heldout.study.intake import Table, several
 from heldout.study.noise import Noise
-from heldout.study.reader import read_table
 from heldout.study.split import split_rows
 from heldout.study.transforms import Transform
 
-Table = str | os.PathLike[str] | pd.DataFrame
+PRIMARY_SCORES = ("log_score", "sum_z2", "squared_error")
+
+PerObservable = str | Mapping[Any, str] | None
 
 
-def _several(given: Any, kind: type) -> tuple[Any, ...]:
-    return (given,) if isinstance(given, kind) else tuple(given or ())
-
-
-def _frozen(values: np.ndarray) -> np.ndarray:
-    values = np.array(values)
-    values.flags.writeable = False
-    return values
+def _frozen(values: Any) -> np.ndarray:
+    array = np.array(values)
+    array.flags.writeable = False
+    return array
 
 
 class Study:
-    """A table of measurements, its split into calibration and holdouts, and the noise."""
+    """A table, its split into calibration and holdouts, and the noise that every rival shares.
 
+    Args:
+        data: A DataFrame or a file's path, with one row per measurement or dose.
+        outcome: The column that is forecast. Mechanisms never see it.
+        unit: The column of independent units, such as animals or families.
+        noise: One declaration, or a dict of them by observable.
+        holdout: One `Holdout` or several. None leaves the table unsplit, for cross-validation.
+        observable: The column that tells biomarkers apart.
+        censoring: A column of 0 (measured), 1 (below the limit) and -1 (above it).
+        groups: Further columns that effects may vary over.
+        context: The column of experimental conditions, such as the dose arm.
+        limit: The assay's lower limit: a number, a column, or a dict of those by observable.
+        transforms: Changes to inputs, learnt on calibration rows and applied in order.
+        measured_in, assay, assay_context: Text, a column, or a dict of those by observable.
+            Rows that mix them under one observable are refused unless ``mapping`` relates them.
+        mapping: Label to label, or to ``(label, factor)``. Pint converts units of measure.
+        question, target, population, context_of_use: The plan, in the user's words.
+        primary: The score that ranks rivals: "log_score", "sum_z2" or "squared_error".
+        threshold: The probability from which a binary forecast counts as positive.
+        criteria: Acceptance criteria, such as ``"coverage_80 >= 0.7"``.
+        relatedness: `heldout.genetics.Families`, to report the closest pair across the split.
+        returning_ids: "same" or "new", for an ID that comes back after another in an event table.
+        comments: Whether a first cell that starts with C, # or @ marks a comment, if unclear.
+        not_copies: Inputs that really do equal the outcome, as in noise-free simulations.
+        allow_duplicates: Accept held-out units whose data equal a calibration unit's.
+
+    Every array attribute has one entry per row of the table, in its order.
+    """
+
+    inputs: pd.DataFrame
+    design: pd.DataFrame
     holdouts: tuple[Holdout, ...]
     challenges: dict[str, dict[str, Any]]
     frozen_transforms: tuple[dict[str, Any], ...]
-    design: pd.DataFrame
 
     def __init__(
         self,
@@ -55,7 +84,7 @@ class Study:
         outcome: str,
         unit: str,
         noise: Noise | Mapping[Any, Noise],
-        holdout: Holdout | Iterable[Holdout],
+        holdout: Holdout | Iterable[Holdout] | None,
         observable: str | None = None,
         censoring: str | None = None,
         groups: str | Iterable[str] = (),
@@ -63,7 +92,10 @@ class Study:
         context: str | None = None,
         limit: float | str | Mapping[Any, float | str] | None = None,
         transforms: Transform | Iterable[Transform] = (),
-        measured_in: str | Mapping[Any, str] | None = None,
+        measured_in: PerObservable = None,
+        assay: PerObservable = None,
+        assay_context: PerObservable = None,
+        mapping: Mapping[Any, Any] | None = None,
         question: str | None = None,
         target: str | None = None,
         population: str | None = None,
@@ -71,50 +103,101 @@ class Study:
         primary: str = "log_score",
         threshold: float = 0.5,
         criteria: str | Iterable[str] = (),
+        relatedness: Any = None,
+        returning_ids: str | None = None,
+        comments: bool | None = None,
+        not_copies: str | Iterable[str] = (),
+        allow_duplicates: bool = False,
     ) -> None:
         self.outcome, self.unit, self.observable = outcome, unit, observable
         self.censoring, self.context = censoring, context
-        self.groups: tuple[str, ...] = _several(groups, str)
+        self.groups: tuple[str, ...] = tuple(
+            name for name in dict.fromkeys(several(groups, str, "groups")) if name != unit
+        )
         self.question, self.target = question, target
         self.population, self.context_of_use = population, context_of_use
-        self.primary, self.threshold = primary, float(threshold)
-        self.criteria: tuple[str, ...] = _several(criteria, str)
-        self._transforms: tuple[Transform, ...] | None = _several(transforms, Transform)
-        self.outcome_copies: tuple[str, ...] = ()
-        self.notes: tuple[str, ...] = ()
-        self.assay: dict[str, Any] = {}
-        self.conversions: dict[str, Any] = {}
+        self.primary, self.threshold = primary, threshold
+        self.criteria: tuple[str, ...] = several(criteria, str, "criteria")
+        self._check_plan()
         self.blind = False
-        holdouts = _several(holdout, Holdout)
-        table = data.reset_index(drop=True) if isinstance(data, pd.DataFrame) else read_table(data)
-        named = {
-            "outcome": outcome,
-            "unit": unit,
-            "observable": observable,
-            "censoring": censoring,
-            "context": context,
-        }
-        wanted = [(name, role) for role, name in named.items() if name is not None]
-        wanted += [(name, "groups") for name in self.groups]
-        wanted += [(name, "where") for h in holdouts for name in query.columns_in(h)]
-        table = require(table, wanted)
-        self.inputs = table.drop(columns=[c for c in (outcome, censoring) if c]).copy()
+        self.outcome_copies: tuple[str, ...] = ()
+        self.conversions: dict[str, list[dict[str, Any]]] = {}
+        self._transforms: tuple[Transform, ...] | None = several(
+            transforms, Transform, "transforms"
+        )
+        self._relatedness = relatedness
+        self._reading: dict[str, Any] = {"returning_ids": returning_ids, "comments": comments}
+        self._duplicates = bool(allow_duplicates)
+        self._not_copies = list(several(not_copies, str, "not_copies"))
+        limits = limit.values() if isinstance(limit, Mapping) else [limit]
+        self._limit_columns = [name for name in limits if isinstance(name, str)]
+        holdouts = self._check_holdouts(holdout)
+
+        table, comment, notes = intake.load(self, data, self._wanted(noise, holdouts))
+        self.inputs = table.drop(columns=[name for name in (outcome, censoring) if name]).copy()
         for name in (unit, *self.groups):
-            self.inputs[name] = as_levels(self.inputs[name])
-        self._set_rows(rows.classify(self.inputs, observable))
+            self.inputs[name] = as_levels(
+                self.inputs[name].mask(comment) if comment.any() else self.inputs[name]
+            )
+        self._set_rows(rows.classify(self.inputs, observable, comment))
+        intake.check_labels(self)
+        self._notes = (*notes, *intake.remarks(self))
         self.noise = self._noise_by_observable(noise)
-        each = (
-            measured_in
-            if isinstance(measured_in, Mapping)
-            else dict.fromkeys(self.noise, measured_in)
-        )
-        self.measured_in = dict.fromkeys(self.noise) | outcomes.by_observable(
-            self, each, "measured_in"
-        )
+        self._scale, self._offset = np.ones(len(table)), np.zeros(len(table))
+        declared = {"measured_in": measured_in, "assay": assay, "assay_context": assay_context}
+        settled = measures.harmonise(self, declared, mapping)
+        self.measured_in, self.assay, self.assay_context = settled.values()
         self._declared_limit = outcomes.declared_limits(self, limit)
-        self._set_outcomes(*outcomes.read_outcomes(self, table, self._kinds, self._declared_limit))
-        outcomes.check_noise(self, self.noise)
+        self._set_outcomes(*outcomes.read_outcomes(self, table, np.arange(len(table))))
         self._split(holdouts)
+
+    def _check_plan(self) -> None:
+        if self.primary not in PRIMARY_SCORES:
+            raise DataError(
+                f"primary is {self.primary!r}{suggest(self.primary, PRIMARY_SCORES)}.\n"
+                f"Use one of {listing(PRIMARY_SCORES)}."
+            )
+        if not isinstance(self.threshold, Real) or not 0 < self.threshold < 1:
+            raise DataError(f"threshold is {self.threshold!r}.\nGive a probability such as 0.5.")
+        self.threshold = float(self.threshold)
+        for name in ("question", "target", "population", "context_of_use"):
+            if not isinstance(getattr(self, name), str | None):
+                raise DataError(f"{name} is {getattr(self, name)!r}.\nGive it as text.")
+
+    @staticmethod
+    def _check_holdouts(given: Any) -> tuple[Holdout, ...]:
+        holdouts = several(given, Holdout, "holdout")
+        if given is not None and not holdouts:
+            raise DataError(
+                "The list of holdouts is empty.\n"
+                "Give at least one Holdout, or holdout=None for a table to cross-validate."
+            )
+        names = [holdout.name for holdout in holdouts]
+        if len(set(names)) < len(names):
+            twice = max(names, key=names.count)
+            raise DataError(f'Two holdouts are named "{twice}".\nGive each its own name.')
+        return holdouts
+
+    def _wanted(self, noise: Any, holdouts: Sequence[Holdout]) -> intake.Wanted:
+        """Every column that the declarations name, so that one error can list all it lacks."""
+        optional = {"observable": self.observable, "context": self.context}
+        wanted = [(self.unit, "unit"), *((n, r) for r, n in optional.items() if n is not None)]
+        wanted += [(name, "groups") for name in self.groups]
+        wanted += [(name, "limit") for name in self._limit_columns]
+        wanted += [(name, "not_copies") for name in self._not_copies]
+        wanted += intake.noise_columns(noise)
+        added: tuple[str, ...] = ()
+        for transform in self._transforms or ():
+            kind = type(transform).__name__
+            wanted += [(name, kind) for name in transform.reads if not name.startswith(added)]
+            added += transform.adds
+        secret = [(self.outcome, "outcome")]
+        secret += [(self.censoring, "censoring")] if self.censoring is not None else []
+        for name, role in secret:
+            if not isinstance(name, str) or self.censoring == self.outcome:
+                raise DataError(f"{role} is {name!r}.\nGive the name of a column of its own.")
+        intake.refuse_outcome_as_input(self, wanted)
+        return secret + wanted + intake.split_columns(self, holdouts)
 
     def _set_rows(self, kinds: np.ndarray) -> None:
         self._kinds = _frozen(kinds)
@@ -129,9 +212,9 @@ class Study:
         self.y = _frozen(np.where(self.measurement, y, np.nan))
         self.censored = _frozen(np.where(np.isnan(self.y), 0, censored).astype(np.int8))
         self.limit = _frozen(np.where(self.censored == 1, self.y, self._declared_limit))
-        absent = (
-            np.where(self.calibration, rows.MISSING, rows.WITHHELD) if self.blind else rows.MISSING
-        )
+        absent: Any = rows.MISSING
+        if self.blind:
+            absent = np.where(self.calibration, rows.MISSING, rows.WITHHELD)
         self.exclusions = _frozen(
             np.where(self.measurement & np.isnan(self.y), absent, self._kinds)
         )
@@ -145,39 +228,85 @@ class Study:
             parts = [calibration, *held_out.values()]
             self.contexts = _frozen(np.select(parts, ["calibration", *held_out], ""))
 
+    def _find_copies(self) -> None:
+        exempt = {self.unit, *self._not_copies, *self._limit_columns}
+        found = {*self.outcome_copies, *copies.find_copies(self, exempt)}
+        self.outcome_copies = tuple(name for name in self.inputs if name in found)
+
     def _split(self, holdouts: Sequence[Holdout]) -> None:
-        resolved = []
-        for holdout in holdouts:
-            read = query.columns_in(holdout)
-            if leaked := [c for c in read if c in (self.outcome, self.censoring)]:
-                raise LeakageError(
-                    f'The holdout "{holdout.name}" is chosen by {leaked[0]!r}.\nChoose by inputs.'
-                )
-            numeric = [c for c in read if is_numeric(self.inputs[c])]
-            along = holdout.along or (numeric[0] if len(numeric) == 1 else None)
-            resolved.append(replace(holdout, along=along))
-        self.holdouts = tuple(resolved)
+        # A split by a copy of the outcome is named as that, before it fails in some other way.
+        self._set_masks(self._kinds != rows.COMMENT, {})
+        self._find_copies()
+        self.inputs = require(self.inputs, intake.split_columns(self, holdouts))
+        self.holdouts = tuple(replace(h, along=challenge.resolve_along(self, h)) for h in holdouts)
         self._set_masks(*split_rows(self, self.holdouts, self._kinds))
-        design, frozen = self.inputs.copy(), []
-        for transform in self._transforms or ():
-            design, learnt = transform.apply(
-                design, self.calibration & self.measurement, self._kinds != rows.COMMENT
+        if np.isnan(self.y[self.calibration]).all():
+            raise DataError(
+                f"No calibration row has an outcome in {self.outcome!r}.\n"
+                "Check that column, and that the holdouts leave measured rows to fit on."
             )
+        if self.holdouts:
+            self._find_copies()
+            intake.split_columns(self, holdouts)
+        outcomes.check_noise(self, self.noise)
+        if not self._duplicates:
+            check_duplicates(self)
+        self._apply_transforms()
+        self.challenges = {h.name: challenge.describe(self, h) for h in self.holdouts}
+
+    def _apply_transforms(self) -> None:
+        if self._transforms is None:
+            raise DataError(
+                "This study was saved or blinded, so its transforms cannot be learnt again.\n"
+                "Split the original Study."
+            )
+        design, frozen = self.inputs.copy(), []
+        fixed = [self.unit, *self.groups, self.observable]
+        fixed += [name for noise in self.noise.values() for name in noise.columns.values()]
+        for transform in self._transforms:
+            kind = type(transform).__name__
+            if leaked := [name for name in transform.reads if name in self.outcome_copies]:
+                raise LeakageError(
+                    f"{kind} reads {leaked[0]!r}, which is a copy of the outcome.\nLeave it out."
+                )
+            require(design, [(name, kind) for name in transform.reads])
+            learn = self.calibration & self.measurement
+            if all(design[name][self.measurement].isna().all() for name in transform.reads):
+                learn = self.calibration  # a column that only dose rows have
+            design, learnt = transform.apply(design, learn, self.measurement)
+            for name in set(fixed) & set(transform.reads):
+                if name not in design or not design[name].equals(self.inputs[name]):
+                    raise DataError(
+                        f"{kind} would change {name!r}, which the study's declarations need as it "
+                        "is.\nCopy that column in the table, and transform the copy."
+                    )
             frozen.append(learnt)
         self.design, self.frozen_transforms = design, tuple(frozen)
-        self.challenges = {}
 
     def _noise_by_observable(self, noise: Noise | Mapping[Any, Noise]) -> dict[str, Noise]:
-        present = sorted(set(self.observables[self.measurement].tolist()))
+        present = np.unique(self.observables[self.measurement]).tolist()
         if isinstance(noise, Noise):
             return dict.fromkeys(present, noise)
         given = {label(key): value for key, value in noise.items()}
-        if lacking := [name for name in present if name not in given]:
-            raise DataError(f"There is no noise for {listing(lacking)}.\nAdd it to the dict.")
+        problems = [f"lacks {name!r}" for name in present if name not in given]
+        problems += [f"has {n!r}{suggest(n, present)}" for n in given if n not in present]
+        if problems:
+            remedy = "Give one entry for each" if self.observable else "Pass observable= too"
+            raise DataError(
+                f"The noise dict {listing(problems, 10)}, and the table's observables are "
+                f"{listing(present, 20)}.\n{remedy}."
+            )
         return {name: given[name] for name in present}
 
     def resolve_noise(self, noise: Noise | Mapping[Any, Noise]) -> dict[str, Noise]:
         """Check another noise declaration against the table, and key it by observable."""
+        wanted = intake.noise_columns(noise)
+        intake.refuse_outcome_as_input(self, wanted)
+        if absent := [name for name, _ in wanted if name not in self.design]:
+            raise DataError(
+                f"The noise reads {absent[0]!r}{suggest(absent[0], self.design)}, which is not a "
+                f"column.\nThe columns are {listing(self.design.columns, 40)}."
+            )
         resolved = self._noise_by_observable(noise)
         outcomes.check_noise(self, resolved)
         return resolved
@@ -198,16 +327,20 @@ class Study:
     def split(self, holdouts: Holdout | Iterable[Holdout]) -> "Study":
         """The same table and declarations under another split, with transforms learnt again."""
         study = copy.copy(self)
-        study._split(_several(holdouts, Holdout))
+        study._split(self._check_holdouts(holdouts))
         return study
 
     def with_outcomes(self, y: np.ndarray, censored: np.ndarray | None = None) -> "Study":
         """The same frozen study with other outcomes, one per row, such as simulated ones."""
+        flags = np.zeros(len(self.y)) if censored is None else np.asarray(censored)
+        if np.shape(y) != self.y.shape or flags.shape != self.y.shape:
+            raise DataError(
+                f"There are {np.size(y)} outcomes and {flags.size} censoring flags for "
+                f"{len(self.y)} rows.\nGive one per row of the table, NaN where there is none."
+            )
         study = copy.copy(self)
         study.blind = False
-        study._set_outcomes(
-            np.asarray(y, dtype=float), np.zeros(len(y)) if censored is None else censored
-        )
+        study._set_outcomes(np.asarray(y, dtype=float), flags)
         return study
 
     def blinded(self) -> "Study":
@@ -215,31 +348,24 @@ class Study:
         study = copy.copy(self)
         study.blind = True
         study._set_outcomes(np.where(self.calibration, self.y, np.nan), self.censored)
+        # Transforms may hold genotypes, which workers and saved forecasts have no use for.
+        study._transforms, study._relatedness = None if self.frozen_transforms else (), None
+        seen = self.calibration & self.measurement
+        emptied = {name: storage.only_on(self.inputs[name], seen) for name in self.outcome_copies}
+        study.inputs, study.design = self.inputs.assign(**emptied), self.design.assign(**emptied)
         return study
 
     def unblinded(self, data: "Table | Study") -> "Study":
-        """The same frozen study with its held-out outcomes taken from ``data``."""
-        if isinstance(data, Study):
-            table = data.inputs.assign(**{self.outcome: data.y})
-            if self.censoring:
-                table[self.censoring] = data.censored
-        else:
-            table = (
-                data.reset_index(drop=True) if isinstance(data, pd.DataFrame) else read_table(data)
-            )
-        table, source = matching.match_rows(self, table)
-        if isinstance(data, Study):
-            y, censored = data.y, data.censored
-        else:
-            y, censored = outcomes.read_outcomes(
-                self, table, self._kinds[source], self._declared_limit[source]
-            )
-        matching.check_calibration(self, source, table["\0key"].to_numpy(), y, censored)
-        held = ~self.calibration[source]
-        all_y, all_censored = self.y.copy(), self.censored.copy()
-        all_y[source[held]], all_censored[source[held]] = y[held], censored[held]
-        study = self.with_outcomes(all_y, all_censored)
+        """The same frozen study with its held-out outcomes taken from ``data``.
+
+        ``data`` is the whole table or only its held-out rows, in any order. Rows are matched on
+        their inputs, which must not have changed.
+        """
+        y, censored = matching.outcomes_from(self, data)
+        study = self.with_outcomes(y, censored)
         outcomes.check_noise(study, study.noise)
+        if not self._duplicates:
+            check_duplicates(study)
         return study
 
     def to_tree(self, blind: bool) -> xr.DataTree:
@@ -252,3 +378,16 @@ class Study:
         study = cls.__new__(cls)
         storage.restore(study, tree)
         return study
+
+    @property
+    def counts(self) -> pd.DataFrame:
+        """Units, doses, observations and each kind of unscored row, for the table and its parts."""
+        return overview.counts(self)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of the results should know about the table."""
+        return overview.notes(self)
+
+    def __repr__(self) -> str:
+        return overview.text(self)

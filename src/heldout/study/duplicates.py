@@ -1,0 +1,121 @@
+"""Held-out units that repeat a calibration unit, in inputs and outcomes, beyond chance."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from heldout.errors import LeakageError
+from heldout.study import query
+from heldout.study.columns import listing, numbers
+from heldout.study.digits import resolution, significant
+
+if TYPE_CHECKING:
+    from heldout.study.study import Study
+
+_ALARM = 1e-6  # the chance of any false alarm in a study
+_LEAST = 1e-4  # long numbers can still be coarse (the log of a count), so no tie is rarer than this
+
+
+def _compared(study: "Study", scored: np.ndarray, units: np.ndarray) -> pd.DataFrame:
+    """The inputs that describe a row, less those that only name it or choose its side."""
+    naming = {study.unit, study.context, *study.groups, *study.outcome_copies}
+    naming.update(name for holdout in study.holdouts for name in query.columns_in(holdout))
+    inputs = study.inputs.loc[scored, [name for name in study.inputs if name not in naming]]
+    kept = []
+    for name, column in inputs.items():
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        pairs = len(np.unique(codes.astype(np.int64) * (units.max() + 1) + units))
+        if column.dtype.kind == "f" or pairs > len(values):  # else each value is one unit's own
+            kept.append(name)
+    return inputs[kept]
+
+
+def _hash(frame: pd.DataFrame) -> np.ndarray:
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy()
+
+
+def _tie_chance(table: pd.DataFrame, discrete: bool) -> np.ndarray:
+    """A high estimate of the chance that an independent unit has each row's very value."""
+    y = table["y"].to_numpy()
+    step = resolution(y)
+    distinct = np.unique(y)
+    for coarser in (50, 25, 5, 2):  # values rounded to halves or quarters
+        if np.allclose(y / (coarser * step), np.round(y / (coarser * step)), rtol=0, atol=1e-6):
+            step = coarser * step
+            break
+    # Ties are as likely as a step is wide beside the noise, taken to be as small as 3%.
+    width = np.minimum(0.1 * np.abs(y), 0.5 * y.std())
+    width = np.minimum(width, np.sqrt(np.abs(y))) if discrete else width
+    with np.errstate(all="ignore"):
+        chance = np.where(width > 0, step / width, 1)
+    # The other units show how common a tie really is, among like rows and among all rows.
+    for cell in (["cell"], ["observable"]):
+        tied = table.groupby([*cell, "y"])["unit"].transform("nunique").to_numpy() - 2
+        others = table.groupby(cell)["unit"].transform("nunique").to_numpy() - 2
+        chance = np.maximum(chance, tied / np.maximum(others, 1))
+    unlike = table.drop_duplicates(["signature", "cell", "y"])
+    ties, pairs = (
+        (size * (size - 1)).sum()
+        for size in (unlike.groupby(keys).size() for keys in (["cell", "y"], ["cell"]))
+    )
+    floor = 1 if len(distinct) <= 2 else max(_LEAST, ties / max(pairs, 1))
+    return np.clip(chance, floor, 1)
+
+
+def _fingerprints(inputs: pd.DataFrame, n_units: int) -> int:
+    """How many inputs are measured so finely that hardly any two units share a value."""
+    count = 0
+    for _, column in inputs.select_dtypes("floating").items():
+        values = np.unique(numbers(column))
+        values = values[np.isfinite(values)]
+        count += len(values) >= max(0.75 * n_units, 3) and np.median(significant(values)) >= 6
+    return int(count)
+
+
+def check_duplicates(study: "Study") -> None:
+    """Raise if a held-out unit is a calibration unit under another name."""
+    scored = ~np.isnan(study.y)
+    if not (scored & ~study.calibration).any() or not (scored & study.calibration).any():
+        return
+    levels = study.inputs[study.unit].cat
+    units = levels.codes.to_numpy()[scored].astype(np.int64)
+    inputs = _compared(study, scored, units)
+    table = pd.DataFrame(
+        {
+            "unit": units,
+            "held": ~study.calibration[scored],
+            "observable": study.observables[scored],
+            "y": study.y[scored] + 0.0,  # so that -0.0 hashes as 0.0
+            "censored": study.censored[scored],
+        }
+    )
+    table["cell"] = _hash(inputs.assign(**{"\0observable": table["observable"].to_numpy()}))
+    table["row"] = _hash(table[["cell", "y", "censored"]])
+    # A sum of hashes does not depend on the order of a unit's rows.
+    table["signature"] = table.groupby(["unit", "held"])["row"].transform("sum")
+    sides = table.drop_duplicates(["unit", "held"])
+    held, seen = sides[sides["held"]], sides[~sides["held"]]
+    twins = held.merge(seen.drop_duplicates("signature"), on="signature", suffixes=("", "_seen"))
+    twins = twins[twins["unit"] != twins["unit_seen"]]
+    if twins.empty:
+        return
+    measured = table[table["censored"] == 0].assign(log_chance=0.0)
+    for observable, rows in measured.groupby("observable"):
+        chance = _tie_chance(rows, study.noise[str(observable)].discrete)
+        measured.loc[rows.index, "log_chance"] = np.log(chance)
+    # A unit that stays at one value does so by its nature, so each value counts once.
+    once = measured[measured["held"]].groupby(["unit", "observable", "y"])["log_chance"].max()
+    evidence = once.groupby("unit").sum().reindex(twins["unit"], fill_value=0).to_numpy()
+    if _fingerprints(inputs, len(sides)):
+        evidence = evidence + np.where(evidence < np.log(1e-3), np.log(1e-12), 0)
+    twins = twins[evidence < np.log(_ALARM / (len(held) * len(seen)))]
+    if not twins.empty:
+        names = levels.categories
+        pairs = zip(names[twins["unit"]], names[twins["unit_seen"]], strict=True)
+        raise LeakageError(
+            f"A held-out {study.unit} duplicates one in calibration, in its inputs and outcomes: "
+            f"{listing(f'{a} is the same as {b}' for a, b in pairs)}.\n"
+            "Drop the copy, or give both one label. If they really are separate units with equal "
+            "data, pass allow_duplicates=True."
+        )

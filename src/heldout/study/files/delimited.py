@@ -1,0 +1,112 @@
+"""Text files as a grid of cells."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+
+from heldout.errors import DataError
+from heldout.study.files.grid import HEAD, Grid, find_header, key
+from heldout.study.limits import LIMITS, check_size
+
+# In order of preference: a comma may also be a decimal mark, and a space part of a label.
+_SEPARATORS = "\t;|, "
+# Left to choose among all code pages, the detector reads a lone µ as Cyrillic or Chinese.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_PADDING = " \t\r\n\xa0\u200b\u202f\ufeff\x1a"
+
+
+def _decode(file: Path, encoding: str | None) -> str:
+    content = file.read_bytes()
+    if encoding is not None:
+        try:
+            return content.decode(encoding)
+        except (LookupError, UnicodeError) as error:
+            raise DataError(
+                f"{file.name} cannot be read as {encoding}: {error}.\nGive its real encoding."
+            ) from error
+    best = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
+    if best is None or "\0" in str(best):
+        raise DataError(
+            f"{file.name} is not a table in a known format and encoding.\n"
+            "Save it as CSV (UTF-8), xlsx or Parquet, or use read_table(path, encoding=...)."
+        )
+    return str(best)
+
+
+def _split(text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with the line on which it starts."""
+    lines: Iterator[str] = io.StringIO(text, newline=None)
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip(_PADDING) + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    start = 1
+    try:
+        for row in reader:
+            cells = [cell.strip(_PADDING) for cell in row]
+            if any(cells):
+                yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(start) from error
+
+
+def _separator(text: str, expected: set[str]) -> str:
+    """The separator that gives the most rows the shape of their header."""
+    head = "".join(islice(io.StringIO(text[:20_000_000], newline=None), 2 * HEAD))
+
+    def fit(separator: str) -> tuple[bool, float]:
+        try:
+            rows = [row for _, row in _split(head, separator, strict=False)]
+        except csv.Error:
+            return False, 0
+        start = find_header(rows, expected)
+        if start is None or len(rows[start]) < 2:
+            return False, 0
+        header = [cell for cell in rows[start] if separator != " " or cell != "#"]
+        # Under the wrong separator, cells are whole rows that still hold the right one.
+        whole = any(other in cell for cell in header for other in "\t;" if other != separator)
+        whole |= separator == " " and any(cell.endswith(",") for cell in header)
+        even = [len(row) - len(header) in (0, 1) for row in rows[start + 1 :]]
+        ragged = sum(len(row) > 1 for row in rows[start + 1 :]) / 2
+        named = bool(expected) and expected <= set(map(key, header))
+        return named, (1 + max(sum(even), ragged)) / (4 if whole else 1)
+
+    return max(_SEPARATORS, key=fit)
+
+
+def read(file: Path, encoding: str | None, expected: set[str]) -> Grid:
+    """Split a text file into cells."""
+    text = _decode(file, encoding).lstrip("\ufeff")
+    check_size(file.name, rows=max(text.count("\n"), text.count("\r")) - HEAD)
+    if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text):  # Excel's own hint
+        separator, text = declared[1], text[declared.end() :]
+    else:
+        separator = _separator(text, expected)
+    if separator in '"\r':
+        raise DataError(f"{file.name} declares the separator {separator!r}.\nUse a comma or tab.")
+    if separator == "\t" or separator == " ":
+        text = re.sub(r'" +(?=\t)', '"', text)
+    else:  # the csv module takes padding after a closing quote for an error
+        text = re.sub(rf'"[ \t]+(?={re.escape(separator)}"|\r?$)', '"', text, flags=re.MULTILINE)
+    # Unquoted, a first cell without a header could as well be half of a decimal-comma number.
+    row_names = separator != "," or re.search(r'^"\d+",', text[:100_000], re.MULTILINE) is not None
+    grid = Grid(file.name, [], [], separator, row_names)
+    cells = 0
+    try:
+        for line, row in _split(text, separator, strict=True):
+            grid.lines.append(line)
+            grid.rows.append(row)
+            cells += len(row)
+            if cells > LIMITS["cells"] or len(row) > LIMITS["columns"]:
+                check_size(file.name, len(grid.rows), max(len(row), cells // len(grid.rows) + 1))
+    except csv.Error as error:
+        raise DataError(
+            f"The {grid.where(error.args[0])} cannot be split into cells: {error.__cause__}.\n"
+            'Close every quote, and write a quote inside a cell as "".'
+        ) from error
+    return grid

@@ -1,0 +1,79 @@
+"""A study in counts and words. It shows no held-out outcome."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from heldout.study import rows
+from heldout.study.columns import listing
+from heldout.study.copies import find_baselines
+
+if TYPE_CHECKING:
+    from heldout.study.study import Study
+
+
+def counts(study: "Study") -> pd.DataFrame:
+    """One row for the whole table ("all"), then calibration, then each holdout."""
+    units = study.inputs[study.unit]
+    columns = {
+        "doses": study.exclusions == rows.DOSE,
+        "observations": ~np.isnan(study.y),
+        "censored": study.censored != 0,
+        "missing": study.exclusions == rows.MISSING,
+        "withheld": study.exclusions == rows.WITHHELD,
+        "mdv": study.exclusions == rows.FLAGGED,
+        "other_events": study.exclusions == rows.EVENT,
+        "commented": study.exclusions == rows.COMMENT,
+    }
+    parts = [np.ones(len(units), dtype=bool), study.calibration, *study.held_out.values()]
+    records = [
+        {"rows": int(mask.sum()), "units": units[mask].nunique()}
+        | {name: int((mask & kind).sum()) for name, kind in columns.items()}
+        for mask in parts
+    ]
+    return pd.DataFrame(records, index=["all", "calibration", *study.held_out])
+
+
+def notes(study: "Study") -> tuple[str, ...]:
+    """Sentences on what was skipped, converted, waived or left to the prior."""
+    found = list(study._notes)
+    for observable, steps in study.conversions.items():
+        found += [
+            f"{step['rows']} rows of {observable} were taken from {step['from']} to {step['to']} "
+            f"(times {step['scale']:g}"
+            + (f", plus {step['offset']:g})." if step["offset"] else ").")
+            for step in steps
+        ]
+    if not np.isnan(study._declared_limit).all() and study.censoring is None:
+        found.append("Outcomes under the assay's limit count as censored at that limit.")
+    if study.outcome_copies:
+        found.append(
+            f"No mechanism may read these copies of the outcome: {listing(study.outcome_copies)}."
+        )
+    found += [
+        f"The column {name!r} repeats one scored outcome of each unit. A mechanism that reads it "
+        "is given that outcome; set MDV to 1 on those rows to leave them unscored."
+        for name in find_baselines(study)
+    ]
+    if study._not_copies:
+        found.append(f"Declared to be no copy of the outcome: {listing(study._not_copies)}.")
+    if study._duplicates:
+        found.append("The check for units that duplicate each other was waived.")
+    seen = set(study.observables[study.calibration & ~np.isnan(study.y)].tolist())
+    if unseen := [name for name in study.noise if name not in seen]:
+        found.append(f"Calibration has no outcome of {listing(unseen)}.")
+    return tuple(found)
+
+
+def text(study: "Study") -> str:
+    """The printed form."""
+    table = counts(study)
+    lines = [f"Study of {study.outcome}, with {study.unit} as the unit"]
+    lines += [f"  {name}: {noise.describe()}" for name, noise in list(study.noise.items())[:12]]
+    lines += [f"  {frozen['description']}" for frozen in study.frozen_transforms]
+    lines += ["", table.loc[:, table.any()].to_string()]
+    for name, challenge in study.challenges.items():
+        lines += ["", f"{name} ({challenge['challenge']}): {challenge['rule']}"]
+        lines += [f"  {sentence}" for sentence in challenge["summary"]]
+    return "\n".join([*lines, "", *study.notes]).rstrip()

@@ -1,0 +1,115 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from study.tables import event_study, events, study, tumours
+
+import heldout as ho
+from heldout import DataError
+
+
+def test_what_changed_and_what_did_not():
+    table = tumours().assign(strain="nude", arm=lambda t: "dose_" + t["dose"].astype(str))
+    table["ug"] = 1000 * table["dose"]
+    table["weight"] = np.repeat([20, 21, 22, 23, 24, 25, 26, 27, 28, 20.5, 24.5, 29], 4)
+    found = study(table).challenges["high doses"]
+    assert json.loads(json.dumps(found, allow_nan=False)) == found
+    assert [(c["column"], c["also"]) for c in found["changed"]] == [("dose", ["arm", "ug"])]
+    assert found["range"] == {"calibration": "0 to 10", "held_out": "30"}
+    assert found["constant"] == [{"column": "strain", "value": "nude"}]
+    assert (found["n_units"], found["n_contexts"], found["several"]) == (3, 1, False)
+
+
+def test_several_things_changed_at_once():
+    table = tumours().assign(species=lambda t: np.where(t["dose"] > 10, "rat", "mouse"))
+    found = study(table).challenges["high doses"]
+    assert found["several"]
+    assert "Several things changed at once (dose, species)" in " ".join(found["summary"])
+    assert not event_study().challenges["top"]["several"]
+    paused = events().drop(index=15)
+    changed = event_study(paused).challenges["top"]["changed"]
+    assert [c["column"] for c in changed] == ["ARM", "dosing times"]
+
+
+@pytest.mark.parametrize(
+    ("where", "challenge", "message"),
+    [
+        ("dose == 3", "dose_extrapolation", "stays inside"),
+        ("arm == 'b'", "dose_extrapolation", "stays inside"),
+        ("day == 3", "time_extrapolation", "stays inside"),
+        ("dose == 30", "interpolation", "leaves the calibrated range"),
+        ("dose in (3, 30)", "interpolation", "leaves the calibrated range"),
+        ("animal == 101", "new_perturbation", "calibration has too"),
+        ("animal == 101", "new_context", "calibration has too"),
+    ],
+)
+def test_a_label_that_the_data_contradict(where, challenge, message):
+    table = tumours().assign(arm=np.repeat(list("abcd"), 12))
+    with pytest.raises(DataError, match=message):
+        study(table, ho.Holdout("h", where, challenge, same_units="day" in where))
+
+
+@pytest.mark.parametrize(
+    ("where", "challenge", "said"),
+    [
+        ("dose == 3", "interpolation", "inside the calibrated range"),
+        ("dose == 0", "dose_extrapolation", "beyond"),
+        ("dose in (3, 30)", "dose_extrapolation", "50% of its rows lie inside"),
+        ("day > 7", "time_extrapolation", "12 of them also in calibration"),
+        ("day > 7 and dose > 10", "time_extrapolation", "only within each unit"),
+        ("animal == 104", "interpolation", "not checked"),
+    ],
+)
+def test_a_label_that_they_allow(where, challenge, said):
+    s = study(holdout=ho.Holdout("h", where, challenge, same_units="day" in where))
+    assert said in " ".join(s.challenges["h"]["summary"])
+
+
+def cohort(n=60):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"animal": np.repeat(np.arange(n), 2), "volume": rng.normal(size=2 * n)})
+    return table.assign(site=np.repeat(["a"] * (n - 20) + ["b"] * 15 + ["c"] * 5, 2))
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 2**40), st.integers(0, 100))
+def test_a_random_split_takes_whole_units_in_proportion_in_any_row_order(seed, order):
+    table, holdout = cohort(), ho.Holdout.random("h", fraction=0.2, seed=seed, stratify="site")
+    held = table[study(table, holdout).held_out["h"]]
+    assert held["site"].value_counts().to_dict() == {"a": 16, "b": 6, "c": 2}
+    shuffled = table.sample(frac=1, random_state=order).astype({"animal": str})
+    again = shuffled[study(shuffled, holdout).held_out["h"]]
+    assert set(again["animal"].astype(int)) == set(held["animal"])
+
+
+def test_every_unit_is_equally_likely_to_be_drawn():
+    from heldout.study.split import _draw
+
+    s = study(cohort(23), None)
+    holdouts = [ho.Holdout.random("h", 0.3, seed, "site") for seed in range(300)]
+    drawn = np.concatenate([_draw(s, holdout, np.arange(23), 23) for holdout in holdouts])
+    share = np.bincount(drawn, minlength=23) / 300
+    assert np.abs(share - 7 / 23).max() < 4 * np.sqrt(7 * 16 / 23**2 / 300)
+
+
+def test_random_holdouts_draw_from_what_the_others_leave():
+    site = ho.Holdout("site c", "site == 'c'", "new_individuals")
+    s = study(cohort(), [ho.Holdout.random("one", 0.2, 1), site, ho.Holdout.random("two", 0.2, 1)])
+    assert s.counts["units"].tolist() == [60, 33, 11, 5, 11]
+    assert "only for a population like this cohort" in s.challenges["one"]["scope"]
+    assert "differ from calibration in site" in s.challenges["site c"]["scope"]
+    with pytest.raises(DataError, match="would take 0 of the 60"):
+        study(cohort(), ho.Holdout.random("h", 0.001))
+    with pytest.raises(DataError, match="lists animal 77"):
+        study(cohort(), ho.Holdout.of_units("h", [1, 77]))
+
+
+def test_covariate_balance():
+    table = pd.DataFrame({"animal": range(6), "age": [1, 3, 1, 3, 4, 6], "sex": list("fffmfm")})
+    s = study(table.assign(volume=[3, 1, 4, 1, 5, 9]), ho.Holdout.of_units("h", [4, 5]))
+    age, female, _ = s.challenges["h"]["balance"]
+    assert (age["calibration"], age["held_out"], age["standardized_difference"]) == (2, 5, 3)
+    assert (female["level"], female["calibration"], female["held_out"]) == ("f", 0.75, 0.5)
