@@ -10,6 +10,7 @@ _EXPORTS = {
     "Study": "heldout.study",
     "Holdout": "heldout.study",
     "Standardize": "heldout.study",
+    "read_table": "heldout.study",
     "Normal": "heldout.study",
     "LogNormal": "heldout.study",
     "StudentT": "heldout.study",
@@ -31,7 +32,7 @@ _EXPORTS = {
     "ConvergenceError": "heldout.errors",
     "SolveError": "heldout.errors",
 }
-_SUBMODULES = ("metrics", "petab")
+_SUBMODULES = ("metrics", "petab", "plots")
 
 __all__ = [*_EXPORTS, *_SUBMODULES]
 

@@ -155,7 +155,7 @@ def test_files_past_a_limit(monkeypatch, limit, value):
     [
         ("PKPD_ErloAndGefi_LXF", "Y", "ID", {"observable": "YTYPE"}, [56, 374, 732, 0]),
         ("PK_LXF_erlo", "Y", "ID", {"censoring": "CENS"}, [22, 140, 37, 7]),
-        ("mavoglurant", "DV", "ID", {}, [120, 198, 2480, 0]),
+        ("mavoglurant", "DV", "ID", {}, [120, 198, 2427, 0]),
         ("nimoData", "DV", "ID", {}, [12, 120, 321, 0]),
         ("theo_sd", "DV", "ID", {}, [12, 12, 132, 0]),
         ("vismodegib", "TUMOR_VOLUME", "animalID", {}, [46, 0, 384, 0]),

@@ -126,8 +126,8 @@ def test_noise_arguments_are_checked():
             ho.LogNormal(value)
     with pytest.raises(DataError, match="both 0"):
         ho.Normal(0)
+    data = {"description": "", "prior": {"family": "__import__", "parameters": []}}
     with pytest.raises(DataError, match="not a PyMC distribution"):
-        data = {"description": "", "prior": {"family": "__import__", "parameters": []}}
         _ = Noise.from_data({"family": "lognormal", "arguments": {"sigma": data}}).arguments
 
 

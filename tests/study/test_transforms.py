@@ -83,7 +83,7 @@ def test_principal_components_see_calibration_only():
         (Encode("sex"), "Impute"),
         (Transformer(PCA(1), ["same", "animal"]), "gives 1 columns"),
         (Transformer(StandardScaler(), "same", into=["age"]), "overwrite"),
-        (PCA(1), "ho.Transformer"),
+        (PCA(1), "study.Transformer"),
     ],
 )
 def test_transforms_that_cannot_work(transform, message):

@@ -42,7 +42,7 @@ def several(given: Any, kind: type, what: str) -> tuple[Any, ...]:
     if odd := [item for item in items if not isinstance(item, kind)]:
         example = {
             "holdout": 'ho.Holdout("high", where="dose > 10", challenge="dose_extrapolation")',
-            "transforms": 'ho.Standardize("age") or ho.Transformer(PCA(2), columns, into="pc")',
+            "transforms": 'ho.Standardize("age") or heldout.study.Transformer(PCA(2), columns, into="pc")',
         }.get(what, "text")
         raise DataError(f"{what} holds {odd[0]!r}.\nGive a list of items such as {example}.")
     return items

@@ -5,6 +5,7 @@ import pandas as pd
 
 from heldout.errors import DataError
 from heldout.study.columns import MISSING_WORDS, find, labels, name_rows, numbers
+from heldout.study.comments import find_comments
 
 # Why a row is not scored. The first four are also the kinds of row that are no measurement.
 COMMENT = "commented out"
@@ -40,6 +41,11 @@ def amount_column(inputs: pd.DataFrame) -> str | None:
         if dose is not None and np.isnan(numbers(inputs[dose])).mean() > 0.05:
             return dose
     return None
+
+
+def commented(table: pd.DataFrame) -> np.ndarray:
+    """The rows that are surely commented out, as by a C in the first column."""
+    return find_comments(table)[0]
 
 
 def classify(inputs: pd.DataFrame, observable: str | None, comment: np.ndarray) -> np.ndarray:

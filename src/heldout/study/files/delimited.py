@@ -15,7 +15,7 @@ from heldout.study.limits import LIMITS, check_size
 
 # In order of preference: a comma may also be a decimal mark, and a space part of a label.
 _SEPARATORS = "\t;|, "
-# Left to choose among all code pages, the detector reads a lone µ as Cyrillic or Chinese.
+# In order of preference. Left to rank code pages itself, the detector misreads a lone µ or −.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _PADDING = " \t\r\n\xa0\u200b\u202f\ufeff\x1a"
 
@@ -29,7 +29,8 @@ def _decode(file: Path, encoding: str | None) -> str:
             raise DataError(
                 f"{file.name} cannot be read as {encoding}: {error}.\nGive its real encoding."
             ) from error
-    best = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
+    possible = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100)
+    best = min(possible, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if best is None or "\0" in str(best):
         raise DataError(
             f"{file.name} is not a table in a known format and encoding.\n"
