@@ -153,11 +153,34 @@ class Assessment:
         """Write one netCDF file that `heldout.load` reads without any of the user's code."""
         netcdf.write(self.data, path, "assessment")
 
-    def report(self, path: str | os.PathLike[str] = "report.html") -> Path:
-        """Write one self-contained HTML file, and return its path."""
+    def report(
+        self,
+        path: str | os.PathLike[str] = "report.html",
+        *,
+        title: str | None = None,
+        judgements: Any = None,
+    ) -> Path:
+        """Write one self-contained HTML file, and return its path.
+
+        ``judgements`` has your words for the ICH M15 table and on each mechanism's plausibility:
+        a dict, or a TOML file of one.
+        """
         from heldout.report import write_report
 
-        return write_report(self, path)
+        return write_report(self, path, title=title, judgements=judgements)
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write every table as .xlsx or as a folder of CSV files, or the summary as .md or .json."""
+        from heldout.report.export import export
+
+        return export(self, path)
+
+    def _repr_html_(self) -> str:
+        from heldout.report import notebook_html
+
+        return notebook_html(self)
 
     def __repr__(self) -> str:
-        return self.tables["summary"].to_string(index=False)
+        from heldout.report.text import as_text
+
+        return as_text(self)

@@ -1,0 +1,179 @@
+"""What each command does. Each returns False if an acceptance criterion is not met."""
+
+import itertools
+import os
+import runpy
+import sys
+import traceback
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import resources
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+
+import heldout as ho
+from heldout.display import printable
+from heldout.errors import DataError, HeldoutError
+from heldout.report import page, summary, text
+from heldout.report.files import replace_file
+
+_EXAMPLE = "erlotinib.py"
+
+
+def _say(words: str) -> None:
+    print(printable(words), flush=True)
+
+
+def _given(args: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+
+def _unused(path: Path) -> Path:
+    others = (path.with_stem(f"{path.stem}-{i}") for i in itertools.count(2))
+    return next(p for p in itertools.chain([path], others) if not os.path.lexists(p))
+
+
+@contextmanager
+def _executor(address: str | None) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    if find_spec("distributed") is None:
+        raise HeldoutError('--scheduler needs Dask.\nInstall it: pip install "heldout[cluster]"')
+    from distributed import Client
+
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise HeldoutError(
+            f"No Dask scheduler answered at {address}: {error}\n"
+            "Give the address that `dask scheduler` prints when it starts."
+        ) from error
+    with client:
+        yield client
+
+
+def _publish(result: Any, name: str, args: Namespace) -> None:
+    path = args.report or f"{name}-report.html"
+    _say(f"Report: {page.write_report(result, path, title=args.title, judgements=args.judgements)}")
+
+
+def _assess(study: Any, mechanisms: Any, name: str, args: Namespace) -> bool:
+    sampling = _given(args, "draws", "tune", "attempts", "target_accept", "allow_unconverged")
+    with _executor(args.scheduler) as executor:
+        if args.forecast:
+            forecast, again = ho.load(args.forecast), {"data": study, "mechanisms": mechanisms}
+        else:
+            fit = ho.fit(study, mechanisms, args.seed, args.store, executor=executor, **sampling)
+            forecast, again = fit.predict(), {}
+            if args.forecast_only or all(
+                np.isnan(study.y[m]).all() for m in study.held_out.values()
+            ):
+                # A forecast made before the experiment cannot be made again after it.
+                path = args.save or _unused(Path(f"{name}-forecast.nc"))
+                forecast.save(path)
+                _say(f"Forecast: {path}")
+                _say(f"No held-out outcome was read. To score it, rerun with --forecast {path}")
+                return True
+        result = forecast.score(executor=executor, **again, **_given(args, "budget"))
+    text.show(summary.blocks(result), Console(highlight=False))
+    print()
+    path = args.save or f"{name}-result.nc"
+    result.save(path)
+    _say(f"Result: {path}")
+    _publish(result, name, args)
+    return True
+
+
+@contextmanager
+def _running(script: Path) -> Iterator[dict[str, Any]]:
+    """A script's names, with its folder importable for as long as its functions may run."""
+    if not script.is_file() or script.suffix != ".py":
+        raise DataError(
+            f"There is no Python file at {script}.\n"
+            "Give a script that defines `study` and `mechanisms`; `heldout example` leaves one."
+        )
+    folder, argv = str(script.resolve().parent), sys.argv
+    sys.path.insert(0, folder)
+    sys.argv = [str(script)]
+    try:
+        yield runpy.run_path(str(script), run_name="__study__")
+    except HeldoutError as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        if lines := [frame.lineno for frame in frames if frame.filename == str(script)]:
+            error.add_note(f"(at line {lines[-1]} of {script})")
+        raise
+    finally:
+        sys.path.remove(folder)
+        sys.argv = argv
+
+
+def _run_script(script: Path, args: Namespace) -> bool:
+    with _running(script) as names:
+        if absent := [name for name in ("study", "mechanisms") if name not in names]:
+            raise DataError(
+                f"{script} does not define `{'` or `'.join(absent)}`.\nAt its top level, set "
+                'study = heldout.Study(...) and mechanisms = {"name": function, ...}.'
+            )
+        return _assess(names["study"], names["mechanisms"], script.stem, args)
+
+
+def run(args: Namespace) -> bool:
+    return _run_script(Path(args.script), args)
+
+
+def example(args: Namespace) -> bool:
+    if find_spec("chi") is None:
+        raise HeldoutError(
+            "The example's data come with the package chi-drm, which is not installed.\n"
+            'Install the extra that brings it: pip install "heldout[examples]"'
+        )
+    source = (resources.files("heldout") / "examples" / _EXAMPLE).read_bytes()
+    first = Path(_EXAMPLE)
+    # Underscores, so that the copy can still be imported.
+    for copy in itertools.chain(
+        [first], (Path(f"{first.stem}_{i}.py") for i in itertools.count(2))
+    ):
+        if not os.path.lexists(copy) or (copy.is_file() and copy.read_bytes() == source):
+            break
+    if copy != first:
+        _say(f"Your {first} differs from the bundled study, and is left as it is.")
+    if not copy.exists():
+        replace_file(copy, source)
+    _say(f"Running {copy}")
+    accepted = _run_script(copy, args)
+    _say(f"Script: {copy} (edit it, then: heldout run {copy})")
+    return accepted
+
+
+def petab(args: Namespace) -> bool:
+    if find_spec("petab") is None or find_spec("libsbml") is None:
+        raise HeldoutError('PEtab support is not installed.\nRun: pip install "heldout[petab]"')
+    from heldout.petab.command import build
+
+    return _assess(*build(args), Path(args.problem).stem, args)
+
+
+def report(args: Namespace) -> bool:
+    result = ho.load(args.result)
+    if not isinstance(result, ho.Assessment):
+        raise DataError(
+            f"{args.result} holds a forecast, which has not been scored.\n"
+            f"When the outcomes are in, run: heldout run STUDY.py --forecast {args.result}"
+        )
+    _publish(result, Path(args.result).stem.removesuffix("-result"), args)
+    return True
+
+
+def history(args: Namespace) -> bool:
+    from heldout.report.blocks import table
+    from heldout.store import history as read_history
+
+    looks = read_history(args.store)
+    text.show(table(looks, looks.columns, most=len(looks)), Console(highlight=False))
+    return True

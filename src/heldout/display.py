@@ -1,0 +1,57 @@
+"""Labels, numbers and colours as people see them, in figures, pages and terminals alike."""
+
+import math
+import re
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heldout.study.columns import label
+
+# Okabe and Ito's colour-blind safe set without its yellow and black, then two of Paul Tol's.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255")
+MISSING = "–"
+
+# Control and direction characters drive terminals, and XML has no way to hold most of them.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(value: Any) -> str:
+    """A label on one line, with any control character spelt out."""
+    words = re.sub(r"[\t\r\n]+", " ", label(value))
+    return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], words)
+
+
+def colours(mechanisms: Iterable[str]) -> dict[str, str]:
+    """One colour per mechanism, in the order in which the user gave them."""
+    return {name: PALETTE[i % len(PALETTE)] for i, name in enumerate(mechanisms)}
+
+
+def number(value: Any, digits: int = 3) -> str:
+    """A number to ``digits`` significant figures, keeping every digit before the point."""
+    if value is None or value is pd.NA:
+        return MISSING
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, Integral):
+        return f"{int(value):,}".replace("-", "−")
+    if not isinstance(value, Real):
+        return printable(value)
+    x = float(value)
+    if not math.isfinite(x):
+        return MISSING if math.isnan(x) else "∞" if x > 0 else "−∞"
+    if x == 0:
+        return "0"
+    if not 1e-4 <= abs(x) < 1e9:
+        return f"{x:.{digits - 1}e}".replace("-", "−")
+    places = max(0, digits - 1 - math.floor(math.log10(abs(float(f"{x:.{digits}g}")))))
+    return f"{x:,.{places}f}".replace("-", "−")
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"

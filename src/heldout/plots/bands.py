@@ -1,0 +1,250 @@
+"""Forecasts against data."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from scipy.special import ndtri
+
+from heldout.display import colours, printable
+from heldout.plots import layout, style
+from heldout.plots.style import GREY, INK, text
+from heldout.scoring.moments import QUANTILES
+from heldout.study.rows import FLAGGED
+
+if TYPE_CHECKING:
+    from heldout.stages import Assessment, Forecast
+    from heldout.study import Study
+
+_MOST_AXES = 48
+_ACROSS = 6
+_SHOWN = (0.025, 0.25, 0.5, 0.75, 0.975)
+
+
+@dataclass(frozen=True)
+class _Panel:
+    title: str
+    rows: np.ndarray
+
+
+def _curves(forecast: "Forecast", name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each table row's predictive quantiles and prediction; NaN where the mechanism has none."""
+    size = len(forecast.study.y)
+    band, predicted = np.full((len(QUANTILES), size), np.nan), np.full(size, np.nan)
+    parts = [part for (own, _), part in forecast.parts.items() if own == name]
+    for part in [*parts, forecast.fitted.get(name)]:
+        if part is not None and "band" in part:
+            band[:, part["row"].values] = part["band"].values
+            predicted[part["row"].values] = part["predicted"].values
+    return band, predicted
+
+
+def pooled(band: np.ndarray, log: bool) -> np.ndarray:
+    """The drawn quantiles of the mixture of several rows' forecasts, from each row's quantiles.
+
+    A row's quantile function is taken as piecewise linear in the normal score.
+    """
+    band = band[:, np.isfinite(band).all(axis=0)]
+    if band.shape[1] < 2:
+        return band[np.isin(QUANTILES, _SHOWN), 0] if band.size else np.full(len(_SHOWN), np.nan)
+    log = log and bool((band > 0).all())
+    band = band[:, :: -(-band.shape[1] // 300)]
+    band = np.log(band) if log else band
+    knots, scores = ndtri(QUANTILES), ndtri((np.arange(200) + 0.5) / 200)
+    left = np.clip(np.searchsorted(knots, scores) - 1, 0, len(knots) - 2)
+    share = ((scores - knots[left]) / np.diff(knots)[left])[:, None]
+    found = np.quantile(band[left] * (1 - share) + band[left + 1] * share, _SHOWN, method="hazen")
+    return np.exp(found) if log else found
+
+
+def _panel_column(study: "Study", rows: np.ndarray, x: str | None) -> str | None:
+    """The input that tells conditions apart, if each of its values has a curve of its own."""
+    if x is None:
+        return None
+    changed = [c["column"] for found in study.challenges.values() for c in found["changed"]]
+    for name in (study.context, layout.along_column(study, rows), *changed, study.unit):
+        if name is None or name == x or name not in study.inputs:
+            continue
+        spread = study.inputs[x][rows].groupby(study.inputs[name][rows], observed=True).nunique()
+        few = len(spread) <= (40 if name in (study.context, study.unit) else 12)
+        if few and len(spread) > 1 and spread.max() > 1:
+            return name
+    return None
+
+
+def _panels(study: "Study", rows: np.ndarray, by: str | None, joined: bool) -> list[_Panel]:
+    """Calibration first, then the holdouts."""
+    if by is None:
+        if joined:
+            return [_Panel("", np.flatnonzero(rows))]
+        sides = {"": study.calibration} | study.held_out
+        found = [_Panel(name, np.flatnonzero(rows & mask)) for name, mask in sides.items()]
+        return [panel for panel in found if len(panel.rows)]
+    values, at = layout.column(study, by)[rows], np.flatnonzero(rows)
+    numeric = pd.api.types.is_numeric_dtype(values)
+    found = []
+    for value, own in values.groupby(values.to_numpy(), sort=numeric, dropna=False).indices.items():
+        shown = f"{value:.4g}" if isinstance(value, float) and value % 1 else printable(value)
+        found.append(_Panel(f"{by} {shown}" if numeric else shown, at[own]))
+    part = np.select([study.calibration, *study.held_out.values()], range(len(study.held_out) + 1))
+    return sorted(found, key=lambda panel: part[panel.rows].max())
+
+
+def _fewer(study: "Study", found: list[_Panel], most: int) -> list[_Panel]:
+    """Held-out panels have the first claim on the room."""
+    seen = [p for p in found if study.calibration[p.rows].all()]
+    new = [p for p in found if not study.calibration[p.rows].all()]
+    new = layout.evenly(new, most - min(len(seen), most // 3))
+    return layout.evenly(seen, most - len(new)) + new
+
+
+def _draw_band(
+    ax: Axes, x: np.ndarray, band: np.ndarray, units: np.ndarray, colour: str, log: bool
+) -> None:
+    # Units sampled at their own times would make the band jump from one unit to the next.
+    n_units = len(np.unique(units))
+    shared_times = len(x) >= 0.8 * n_units * len(np.unique(x))
+    most = 300 if shared_times else int(np.clip(len(x) // max(min(n_units, 12), 3), 1, 24))
+    groups = layout.bins(x, most)
+    at = np.array([np.median(x[own]) for own in groups])
+    low, lower, middle, upper, high = np.array([pooled(band[:, own], log) for own in groups]).T
+    if log:
+        low, lower = np.maximum(low, 1e-300), np.maximum(lower, 1e-300)
+    if len(at) == 1:
+        ax.vlines(at, low, high, colour, alpha=0.2, linewidth=9)
+        ax.vlines(at, lower, upper, colour, alpha=0.3, linewidth=9)
+        ax.plot(at, middle, "_", color=colour, markersize=9, markeredgewidth=1.3)
+        return
+    ax.fill_between(at, low, high, color=colour, alpha=0.18, linewidth=0)
+    ax.fill_between(at, lower, upper, color=colour, alpha=0.25, linewidth=0)
+    ax.plot(at, middle, color=colour, zorder=3)
+
+
+def _draw_panel(
+    ax: Axes,
+    study: "Study",
+    rows: np.ndarray,
+    axis: layout.Axis | None,
+    curves: tuple[np.ndarray, np.ndarray],
+    colour: str,
+    log: bool,
+) -> None:
+    band, predicted = curves
+    if axis is None:
+        order = pd.Series(predicted[rows]).fillna(np.inf).rank(method="first").to_numpy()
+        x, steady = 100 * (order - 0.5) / len(rows), np.zeros(len(rows), bool)
+        ax.set_xlim(-3, 103)
+    else:
+        x = axis.positions[rows]
+        steady = x == axis.steady
+        axis.apply(ax)
+    if is_binary := layout.is_binary(study, study.observables[rows[0]]):
+        band = np.broadcast_to(predicted, band.shape)
+    units = study.inputs[study.unit].cat.codes.to_numpy()[rows]
+    seen = study.calibration[rows]
+    if seen.all():
+        ax.set_facecolor(style.SHADE)
+    for side, ink in ((seen, GREY), (~seen, INK)):
+        for own in (side & ~steady & np.isfinite(x), side & steady):
+            if own.any():
+                _draw_band(ax, x[own], band[:, rows[own]], units[own], colour, log)
+        own = side & ~np.isnan(study.y[rows])
+        y = study.y[rows[own]]
+        if is_binary:
+            y = y + np.random.default_rng(0).uniform(-0.04, 0.04, len(y))
+        style.marks(ax, x[own], y, study.censored[rows[own]], ink)
+    if np.isnan(predicted[rows]).all():
+        style.corner(ax, "no forecast")
+    else:
+        low, high = ax.get_ylim()
+        if (predicted[rows] < low).all() or (predicted[rows] > high).all():
+            below = bool((predicted[rows] < low).all())
+            style.corner(ax, f"forecast {'below' if below else 'above'} the axis", below)
+
+
+@style.styled
+def forecasts(
+    result: "Assessment | Forecast",
+    observable: Any = None,
+    *,
+    x: str | None = None,
+    by: str | None = None,
+    holdout: str | None = None,
+) -> Figure:
+    """Each mechanism's median and 50% and 95% predictive bands over the data.
+
+    There is a row of panels for each mechanism, and a column for each condition. Where a panel
+    holds several units, its band is that of their forecasts pooled. A `Forecast` is drawn without
+    its held-out outcomes.
+
+    Parameters
+    ----------
+    observable
+        Needed if the study has several.
+    x
+        The horizontal axis: by default the time, else the dose, else the rank of the prediction.
+    by
+        The column whose values get a panel each: by default the context. Pass the unit column for
+        individual plots.
+    holdout
+        Draw only this holdout's units.
+    """
+    forecast: Any = getattr(result, "forecast", result)
+    study = forecast.study.blinded() if forecast is result else forecast.study
+    observable = layout.choose("observable", observable, study.noise)
+    rows = (study.measurement | (study.exclusions == FLAGGED)) & (study.observables == observable)
+    rows &= np.logical_or.reduce([study.calibration, *study.held_out.values()])
+    if holdout is not None:
+        units = study.inputs[study.unit]
+        held = study.held_out[layout.choose("holdout", holdout, study.held_out)]
+        rows &= held | (study.calibration & units.isin(units[held]).to_numpy())
+    layout.require_rows(rows, f"{observable!r} in the holdout {holdout!r}")
+    x = x or layout.course_column(study, rows)
+    is_time = x == layout.time_column(study, rows)
+    axis = None if x is None else layout.Axis.of(layout.column(study, x), rows, not is_time)
+    joined = x is not None and all(h.along == x for h in study.holdouts)
+    everything = _panels(study, rows, by or _panel_column(study, rows, x), joined)
+
+    names = list(forecast.fit.mechanisms)
+    found = _fewer(study, everything, max(_MOST_AXES // len(names) // _ACROSS, 1) * _ACROSS)
+    blocks = -(-len(found) // (_ACROSS + 2 * (len(found) <= _ACROSS + 2)))
+    across = -(-len(found) // blocks)
+    height = min(float(np.interp(across, [2, 6], [1.9, 1.35])), 8.8 / (blocks * len(names)))
+    figure, axes = style.panels(blocks * len(names), across, max(height, 1.05))
+
+    log, binary = layout.is_multiplicative(study, observable), layout.is_binary(study, observable)
+    curves = {name: _curves(forecast, name) for name in names}
+    ends = np.concatenate([band[[0, -1]][:, rows].ravel() for band, _ in curves.values()])
+    limits = (-0.1, 1.1) if binary else style.data_range(study.y[rows], ends, log)
+    for position in range(blocks * across):
+        block, place = divmod(position, across)
+        stack = axes[block * len(names) : (block + 1) * len(names), place]
+        for ax, (name, colour) in zip(stack, colours(names).items(), strict=True):
+            if position >= len(found):
+                ax.remove()
+                continue
+            style.set_range(ax, "y", limits, log)
+            _draw_panel(ax, study, found[position].rows, axis, curves[name], colour, log)
+            ax.tick_params(labelleft=place == 0, labelbottom=ax is stack[-1])
+            if place == 0:
+                ax.set_ylabel(text(name, 16, 2), weight="bold")
+        if position < len(found):
+            seen = study.calibration[found[position].rows]
+            side = "calibration" if seen.all() else "partly held out" if seen.any() else "held out"
+            title = f"{text(found[position].title, 100 // across)}\n{side}".strip()
+            stack[0].set_title(title, color=GREY if seen.all() else INK, size=8)
+    left_out = f" ({len(found)} of {len(everything)} panels)" * (len(found) < len(everything))
+    figure.supxlabel(text(x or "rows in order of the prediction (percentile)") + left_out)
+    figure.supylabel(text(layout.outcome_label(study, observable)))
+    keys: list[Any] = [style.key("probability" if binary else "median", GREY)]
+    if not binary:
+        keys += [
+            Patch(color=GREY, alpha=a, lw=0, label=n) for a, n in ((0.45, "50%"), (0.2, "95%"))
+        ]
+    keys += [style.key("calibration data", GREY, "o"), style.key("held-out data", INK, "o")]
+    style.legend(figure, keys + style.censoring_keys(study.censored[rows]))
+    return figure

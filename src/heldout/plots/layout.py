@@ -1,0 +1,157 @@
+"""Read from a study what belongs on each axis and in each panel."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from heldout.errors import DataError
+from heldout.plots import style
+from heldout.study.columns import is_numeric, listing, numbers, plain, suggest
+
+if TYPE_CHECKING:
+    from heldout.stages import Assessment
+    from heldout.study import Study
+
+_TIME = re.compile(r"(^|[^a-z])(time|t|days?|hours?|weeks?|months?|tad|tafd)([^a-z]|$)")
+
+
+def choose(kind: str, given: Any, known: Iterable[str]) -> str:
+    """``given`` if it is known, or the only one there is."""
+    names = list(known)
+    if given is None and len(names) == 1:
+        return names[0]
+    if str(given) in names and given is not None:
+        return str(given)
+    problem = f"There is no {kind} {given!r}{suggest(given, names)}"
+    raise DataError(
+        f"{f'There are {len(names)} {kind}s' if given is None else problem}.\n"
+        f"Choose the {kind} from {listing(map(repr, names), 20)}."
+    )
+
+
+def outcome_label(study: "Study", observable: str) -> str:
+    unit = study.measured_in.get(observable)
+    name = observable if study.observable else study.outcome
+    return f"{name} ({unit})" if unit else name
+
+
+def is_binary(study: "Study", observable: str) -> bool:
+    return study.noise[observable].family == "bernoulli"
+
+
+def is_multiplicative(study: "Study", observable: str) -> bool:
+    """Whether the noise grows with the prediction, and a log axis can hold every outcome."""
+    noise = study.noise[observable]
+    if noise.family in ("lognormal", "loglaplace"):
+        return True
+    proportional = noise.to_data()["arguments"].get("proportional", 0) != 0
+    return proportional and not (study.y[study.observables == observable] <= 0).any()
+
+
+def _numeric(study: "Study", rows: np.ndarray) -> list[str]:
+    """The numeric inputs that vary over these rows."""
+    hidden = {*study.groups, *study.outcome_copies, study.observable}
+    return [
+        name
+        for name in study.inputs
+        if name not in hidden
+        and is_numeric(column := plain(study.inputs[name]))
+        and column[rows].nunique() > 1
+    ]
+
+
+def time_column(study: "Study", rows: np.ndarray) -> str | None:
+    """The column of a time extrapolation, else one named like a time that varies within units."""
+    numeric = _numeric(study, rows)
+    declared = [h.along for h in study.holdouts if h.challenge == "time_extrapolation"]
+    exact = [name for name in numeric if str(name).casefold() == "time"]
+    named = [name for name in numeric if _TIME.search(str(name).casefold())]
+    return next((name for name in [*declared, *exact, *named] if name in numeric), None)
+
+
+def along_column(study: "Study", rows: np.ndarray) -> str | None:
+    """The dose or other input that the holdouts run along, if that is not the time."""
+    numeric, time = _numeric(study, rows), time_column(study, rows)
+    declared = [h.along for h in study.holdouts]
+    named = [name for name in numeric if str(name).casefold().startswith("dose")]
+    return next((name for name in [*declared, *named] if name in numeric and name != time), None)
+
+
+def course_column(study: "Study", rows: np.ndarray) -> str | None:
+    """What to draw curves against: the time, the dose, or the one input that units repeat over."""
+    if found := time_column(study, rows):
+        return found
+    within = study.inputs.loc[rows, _numeric(study, rows)].groupby(
+        study.inputs[study.unit].cat.codes[rows]
+    )
+    varying = [name for name, most in within.nunique().max().items() if most > 1]
+    along = along_column(study, rows)
+    return str(varying[0]) if len(varying) == 1 else along
+
+
+def column(study: "Study", name: str) -> pd.Series:
+    return plain(study.inputs[choose("column", name, map(str, study.inputs))])
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A numeric input as positions. Infinity, a steady state, stands just past the last time."""
+
+    positions: np.ndarray
+    limits: tuple[float, float]
+    log: bool
+    steady: float | None
+
+    @classmethod
+    def of(cls, values: pd.Series, rows: np.ndarray, may_be_log: bool) -> "Axis":
+        x = numbers(values)
+        finite = np.unique(x[rows][np.isfinite(x[rows])])
+        low, high = (finite[0], finite[-1]) if finite.size else (0.0, 0.0)
+        steady = high + 0.25 * ((high - low) or 1) if np.isposinf(x[rows]).any() else None
+        log = bool(may_be_log and steady is None and low > 0 and high > 50 * low)
+        x = x if steady is None else np.where(np.isposinf(x), steady, x)
+        return cls(x, style.data_range(x[rows], x[:0], log), log, steady)
+
+    def apply(self, ax: Axes) -> None:
+        style.set_range(ax, "x", self.limits, self.log)
+        if self.steady is not None:
+            low, high = self.limits
+            ticks = ticker.MaxNLocator(3).tick_values(low, high)
+            ticks = [t for t in ticks if low <= t <= self.steady - 0.15 * (high - low)]
+            ax.set_xticks([*ticks, self.steady], [*map(style.tick, ticks), "steady\nstate"])
+
+
+def bins(x: np.ndarray, most: int) -> list[np.ndarray]:
+    """Positions grouped by value of ``x``, or into about ``most`` groups of similar size."""
+    values, codes, sizes = np.unique(x, return_inverse=True, return_counts=True)
+    if len(values) > most:
+        codes = ((np.cumsum(sizes) - sizes / 2) * most // len(x)).astype(int)[codes]
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(x) else []
+
+
+def evenly[T](items: list[T], most: int) -> list[T]:
+    """At most ``most`` items, spread from the first to the last."""
+    if len(items) <= most:
+        return items
+    return [items[i] for i in np.linspace(0, len(items) - 1, most).round().astype(int)]
+
+
+def require_rows(rows: Any, what: str) -> None:
+    if not np.any(rows):
+        raise DataError(f"There is nothing to draw for {what}.\nChoose another, or another figure.")
+
+
+def of_holdout(result: "Assessment", table: str, holdout: str | None) -> pd.DataFrame:
+    """The rows of one of the result's tables for a holdout that was scored."""
+    holdout = choose("holdout", holdout, result.tables["summary"]["holdout"].unique())
+    whole = result.tables[table]
+    own = whole[whole["holdout"] == holdout]
+    require_rows(len(own), f"the table {table!r} in the holdout {holdout!r}")
+    return own

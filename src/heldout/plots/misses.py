@@ -1,0 +1,148 @@
+"""Where, and in which direction, forecasts miss."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from heldout.display import colours
+from heldout.plots import layout, style
+from heldout.plots.style import GREY, INK, text
+from heldout.study.columns import is_numeric, labels
+
+if TYPE_CHECKING:
+    from heldout.stages import Assessment
+
+_REACH = 8.0
+"""Residuals beyond this are drawn at the edge, so that one wild rival leaves the rest legible."""
+
+
+@style.styled
+def observed_predicted(
+    result: "Assessment", holdout: str | None = None, observable: Any = None
+) -> Figure:
+    """Held-out outcomes against their predictions, with twofold lines on log axes."""
+    study, points = result.study, layout.of_holdout(result, "points", holdout)
+    observable = layout.choose("observable", observable, points["observable"].unique())
+    points = points[points["observable"] == observable]
+    log, colour = (
+        layout.is_multiplicative(study, observable),
+        colours(result.forecast.fit.mechanisms),
+    )
+    limits = style.data_range(points["observed"].to_numpy(), points["predicted"].to_numpy(), log)
+    groups = points.groupby("mechanism", sort=False)
+    figure, axes = style.wrapped(len(groups), 2.2)
+    line = np.array(limits)
+    for ax, (name, own) in zip(axes, groups, strict=True):
+        predicted = own["predicted"].to_numpy()
+        ax.plot(line, line, color=INK, linewidth=0.7)
+        for fold in (0.5, 2) if log else ():
+            ax.plot(line, fold * line, ":", color=GREY, linewidth=0.7)
+        style.marks(
+            ax, predicted, own["observed"].to_numpy(), own["censored"].to_numpy(), colour[name]
+        )
+        if hidden := int((~((predicted >= limits[0]) & (predicted <= limits[1]))).sum()):
+            style.corner(ax, f"{hidden:,} off the axis or failed")
+        for side in "xy":
+            style.set_range(ax, side, limits, log)
+        ax.set_box_aspect(1)
+        ax.set_title(text(name, 28), weight="bold")
+    label = text(layout.outcome_label(study, observable), 24)
+    figure.supxlabel(f"predicted {label}")
+    figure.supylabel(f"observed {label}")
+    keys = [style.key("equal", linewidth=0.7), style.key("twofold", GREY, linestyle=":")]
+    style.legend(figure, keys[: 1 + log] + style.censoring_keys(points["censored"].to_numpy()))
+    return figure
+
+
+def _default_columns(result: "Assessment", rows: np.ndarray) -> list[str]:
+    study = result.study
+    found = [layout.course_column(study, rows), layout.along_column(study, rows)]
+    found += [c for c in (study.context, study.observable) if c]
+    varying = [c for c in dict.fromkeys(found) if c and study.inputs[c][rows].nunique() > 1]
+    if len(varying) < 3 and 1 < study.inputs[study.unit][rows].nunique() <= 12:
+        varying += [study.unit] * (study.unit not in varying)
+    return varying + ["predicted"] * (len(varying) < 2 and len(set(study.observables[rows])) == 1)
+
+
+def _draw_residuals(
+    ax: Axes, x: np.ndarray, own: pd.DataFrame, kind: str, colour: str, discrete: bool
+) -> None:
+    value = own[kind].to_numpy(float)
+    shown = ~np.isnan(value) & np.isfinite(x)
+    x, value, censored = x[shown], value[shown], own["censored"].to_numpy()[shown]
+    spread = np.random.default_rng(0).uniform(-0.25, 0.25, len(x)) * discrete
+    beyond = np.abs(value) > _REACH
+    ax.axhspan(-1.96, 1.96, color=style.SHADE, linewidth=0)
+    ax.axhline(0, color=GREY, linewidth=0.6)
+    style.marks(ax, (x + spread)[~beyond], value[~beyond], censored[~beyond], colour)
+    edge = layout.evenly(np.flatnonzero(beyond).tolist(), 300)
+    ax.plot((x + spread)[edge], _REACH * np.sign(value[edge]), "x", color=colour, ms=3.5, mew=0.7)
+    groups = layout.bins(x, len(x) if discrete else int(np.clip(len(x) // 8, 1, 12)))
+    at = [np.median(x[own]) for own in groups]
+    middle = np.clip([np.median(np.clip(value[own], -99, 99)) for own in groups], -_REACH, _REACH)
+    ax.plot(at, middle, "_" if discrete else "-", color=INK, lw=1, ms=11, mew=1.2, zorder=5)
+    if not shown.all():
+        style.corner(ax, f"{(~shown).sum():,} without a value")
+
+
+@style.styled
+def residuals(
+    result: "Assessment",
+    holdout: str | None = None,
+    by: str | list[str] | None = None,
+    kind: str = "quantile_residual",
+) -> Figure:
+    """Signed residuals against inputs. Above 0, the outcome was higher than forecast.
+
+    Parameters
+    ----------
+    by
+        Columns of the table, or "predicted". By default the time, dose, context and observable.
+    kind
+        "quantile_residual", which censored and discrete rows have too, "z" or "npde".
+    """
+    study, points = result.study, layout.of_holdout(result, "points", holdout)
+    kind = layout.choose(
+        "kind", kind, [k for k in ("quantile_residual", "z", "npde") if k in points]
+    )
+    rows = np.isin(np.arange(len(study.y)), points["row"])
+    columns = [by] if isinstance(by, str) else by or _default_columns(result, rows) or [study.unit]
+    groups, colour = (
+        points.groupby("mechanism", sort=False),
+        colours(result.forecast.fit.mechanisms),
+    )
+    figure, axes = style.panels(len(groups), len(columns), 1.35, sharey=True)
+    figure.set_figwidth(style.WIDTH)
+    for stack, name in zip(axes.T, columns, strict=True):
+        of_forecast = name == "predicted" and name not in study.inputs
+        values = points["predicted"] if of_forecast else layout.column(study, name)
+        levels = None
+        if not of_forecast and (name in (study.unit, study.observable) or not is_numeric(values)):
+            levels = pd.Index(pd.unique(labels(values)[rows]))
+        for ax, (mechanism, own) in zip(stack, groups, strict=True):
+            if levels is not None:
+                x = levels.get_indexer(labels(values)[own["row"]]).astype(float)
+                style.category_axis(ax, "x", levels, 16)
+            elif of_forecast:
+                axis = layout.Axis.of(values, np.ones(len(values), bool), True)
+                x = axis.positions[values.index.get_indexer(own.index)]
+            else:
+                axis = layout.Axis.of(values, rows, name != layout.time_column(study, rows))
+                x = axis.positions[own["row"]]
+            if levels is None:
+                axis.apply(ax)
+            _draw_residuals(ax, x, own, kind, colour[mechanism], levels is not None)
+            ax.tick_params(labelbottom=ax is stack[-1])
+        stack[-1].set_xlabel(text(name, 30))
+    for ax, (mechanism, _) in zip(axes[:, 0], groups, strict=True):
+        ax.set_ylabel(text(mechanism, 16, 2), weight="bold")
+    furthest = np.nanmax(np.abs(points[kind].to_numpy(float)), initial=3)
+    axes[0, 0].set_ylim(np.array([-1.08, 1.08]) * min(furthest, _REACH))
+    figure.supylabel({"z": "z", "npde": "NPDE"}.get(kind, "quantile residual"))
+    keys = [style.key("median", linewidth=1), style.key("95% expected here", style.FAINT, lw=6)]
+    keys += [style.key(f"beyond ±{_REACH:g}", marker="x")] * bool(furthest > _REACH)
+    style.legend(figure, keys + style.censoring_keys(points["censored"].to_numpy()))
+    return figure

@@ -1,0 +1,219 @@
+"""What every figure shares: colours, type, axes, and labels that stay text."""
+
+import io
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from heldout.display import printable
+
+INK, GREY, FAINT, SHADE = "#1b1f24", "#737b85", "#d9dde2", "#f2f3f5"
+WIDTH = 7.4
+"""Inches: the text width of an A4 page, so that print does not shrink the type."""
+MOST_MARKS = 3000
+"""A panel with more points shows an even sample of them, and says so."""
+
+RC: dict[Any, Any] = {
+    "font.family": "sans-serif",
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "font.size": 8.5,
+    "text.color": INK,
+    "text.usetex": False,
+    "text.parse_math": True,  # `text` escapes dollar signs for it
+    "axes.titlesize": 8.5,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": GREY,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.labelsize": 8.5,
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "svg.fonttype": "none",  # the browser has glyphs that Matplotlib's fonts lack
+    "svg.hashsalt": "heldout",
+}
+
+
+class _Figure(Figure):
+    """Outside pyplot, so that nothing needs closing; this lets a notebook show it regardless."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=120)
+        return buffer.getvalue()
+
+
+def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    @wraps(draw)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Figure:
+        with mpl.rc_context(RC), np.errstate(all="ignore"):
+            return draw(*args, **kwargs)
+
+    return wrapper
+
+
+def text(label: Any, width: int = 60, lines: int = 1) -> str:
+    """A user's label, wrapped and shortened in the middle, that Matplotlib will not interpret."""
+    words, room = printable(label), width * lines
+    if len(words) > room:
+        words = words[: room // 2] + "…" + words[len(words) - (room - 1) // 2 :]
+    if lines > 1:
+        words = textwrap.fill(words, width)
+    return words.replace("$", r"\$")
+
+
+def canvas(height: float, width: float = WIDTH) -> Figure:
+    return _Figure(figsize=(width, height), layout="constrained")
+
+
+def panels(rows: int, columns: int, height: float, **sharing: Any) -> tuple[Figure, np.ndarray]:
+    """A grid of axes, each ``height`` inches tall. Few columns make a narrower figure."""
+    figure = canvas(rows * height + 0.7, min(WIDTH, 1.2 + 3.1 * columns))
+    axes = figure.subplots(rows, columns, squeeze=False, **sharing)
+    for ax in axes.flat:
+        tidy(ax)
+    return figure, axes
+
+
+def wrapped(count: int, height: float, most: int = 4, **sharing: Any) -> tuple[Figure, list[Axes]]:
+    """``count`` axes in rows of at most ``most``."""
+    rows = -(-count // most)
+    columns = -(-count // rows)
+    figure, axes = panels(rows, columns, height, **sharing)
+    for position in range(count, axes.size):
+        axes.flat[position].remove()
+        axes.flat[position - columns].tick_params(labelbottom=True)
+    return figure, list(axes.flat[:count])
+
+
+def tidy(ax: Axes) -> None:
+    ax.tick_params(labelsize=7.5, length=2.5, width=0.6, color=GREY, labelcolor=INK, pad=2)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+        axis.set_major_formatter(ticker.FuncFormatter(tick))
+
+
+def tick(value: float, _: Any = None) -> str:
+    return (
+        f"{value:g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-").replace("-", "−")
+    )
+
+
+def set_range(ax: Axes, side: str, limits: tuple[float, float], log: bool) -> None:
+    """Fix an axis. Logarithmic ones get plain numbers at their ticks."""
+    axis, (low, high) = getattr(ax, f"{side}axis"), limits
+    if log:
+        ax.set(**{f"{side}scale": "log"})
+        decades = np.log10(high) - np.log10(low)
+        if decades < 0.8:
+            axis.set_major_locator(ticker.MaxNLocator(4))
+        else:
+            steps = (1, 2, 5) if decades < 1.8 else (1, 3) if decades < 2.8 else (1,)
+            axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=6))
+        axis.set_minor_locator(ticker.NullLocator())
+        axis.set_major_formatter(ticker.FuncFormatter(tick))
+    ax.set(**{f"{side}lim": limits})
+
+
+def data_range(data: np.ndarray, others: np.ndarray, log: bool) -> tuple[float, float]:
+    """Limits that hold all ``data``, and ``others`` as far as they leave the data legible."""
+    data, others = (np.log(v) if log else np.asarray(v, float) for v in (data, others))
+    data, others = data[np.isfinite(data)], others[np.isfinite(others)]
+    if not data.size:
+        data = others if others.size else np.zeros(1)
+    low, high = data.min(), data.max()
+    reach = 0.6 * (high - low) or np.inf
+    low = max(others.min(initial=low), low - reach)
+    high = min(others.max(initial=high), high + reach)
+    pad = 0.05 * ((high - low) or abs(high) or 1)
+    limits = np.array([low - pad, high + pad])
+    low, high = np.exp(np.clip(limits, -600, 600)) if log else limits
+    return float(low), float(high)
+
+
+def sample(ax: Axes, count: int, most: int = MOST_MARKS) -> np.ndarray:
+    """The positions of the points to draw."""
+    if count <= most:
+        return np.arange(count)
+    corner(ax, f"{most:,} of {count:,} points", bottom=True)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def corner(ax: Axes, words: str, bottom: bool = False) -> None:
+    y, align = (0.02, "bottom") if bottom else (0.98, "top")
+    box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
+    ax.text(0.98, y, words, transform=ax.transAxes, ha="right", va=align, size=6.5, bbox=box)
+
+
+def marks(
+    ax: Axes, x: np.ndarray, y: np.ndarray, censored: np.ndarray, colour: str, turn: bool = False
+) -> None:
+    """Dots for measurements; open triangles for censored rows, pointing to where the value lies."""
+    keep = sample(ax, len(x))
+    x, y, censored = x[keep], y[keep], censored[keep]
+    size = float(np.interp(np.log10(len(x) + 1), [1, 2, 3.3], [4.2, 2.8, 1.6]))
+    alpha = float(np.interp(np.log10(len(x) + 1), [1.3, 3.3], [0.9, 0.35]))
+    for flag, marker in ((0, "o"), (1, "<" if turn else "v"), (-1, ">" if turn else "^")):
+        if (own := censored == flag).any():
+            ax.plot(
+                x[own],
+                y[own],
+                marker,
+                color=colour,
+                markersize=size + 1.8 * abs(flag),
+                markerfacecolor="white" if flag else colour,
+                markeredgewidth=0.7 * abs(flag),
+                alpha=alpha,
+                rasterized=len(x) > 600,
+                zorder=4,
+            )
+
+
+def key(label: str, colour: str = INK, marker: str = "", **style: Any) -> Line2D:
+    """A legend entry: a marker, or else a line."""
+    style.setdefault("linestyle", "none" if marker else "-")
+    return Line2D([], [], color=colour, marker=marker, markersize=4.5, label=label, **style)
+
+
+def censoring_keys(censored: np.ndarray, turn: bool = False) -> list[Line2D]:
+    sides = ((1, "<" if turn else "v", "below"), (-1, ">" if turn else "^", "above"))
+    return [
+        key(f"censored: {word} the limit", marker=marker, markerfacecolor="white", mew=0.7)
+        for flag, marker, word in sides
+        if (censored == flag).any()
+    ]
+
+
+def legend(figure: Figure, handles: Sequence[Any]) -> None:
+    if handles:
+        labels = [handle.get_label() for handle in handles]
+        across = int(figure.get_figwidth() / (0.4 + 0.055 * np.mean([len(x) for x in labels])))
+        figure.legend(
+            handles,
+            labels,
+            loc="outside upper center",
+            ncols=max(1, min(len(handles), across)),
+            fontsize=7.5,
+            columnspacing=1.3,
+            handlelength=1.5,
+            handletextpad=0.5,
+        )
+
+
+def category_axis(ax: Axes, side: str, names: Iterable[Any], width: int = 26) -> None:
+    """Names at 0, 1, 2..., from the top down on a vertical axis."""
+    labels = [text(name, width) for name in names]
+    step = -(-len(labels) // (60 if side == "y" else 12)) or 1
+    slanted = side == "x" and sum(map(len, labels[::step])) > 24
+    style = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    getattr(ax, f"{side}axis").set_ticks(range(0, len(labels), step), labels[::step], **style)
+    limits = (-0.6, len(labels) - 0.4)
+    ax.set(**{f"{side}lim": limits if side == "x" else limits[::-1]})

@@ -1,0 +1,142 @@
+"""The parts of a document. They hold plain text, and each output format escapes it in its own way."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from heldout.display import MISSING, number, printable
+from heldout.report.columns import COLUMNS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_ROWS = 60
+"""A longer table is cut, and says so. Exports have every row."""
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    badge: str = ""
+    """A holdout's status, to stand beside its name."""
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    tone: str = "plain"
+    """One of plain, lead, note, good and warning."""
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: list[str]
+
+
+@dataclass(frozen=True)
+class Facts:
+    pairs: list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: list[str]
+    rows: list[list[str]]
+    numeric: list[bool]
+    keys: list[str]
+    """Each column's name in `COLUMNS`, from which the list of definitions is made."""
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    draw: Callable[[], "Figure"]
+    caption: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One item of a `Form`."""
+
+    item: str
+    prompt: str
+    text: str = ""
+    rating: str | None = None
+    """None where the item takes no rating, and "" where it has not been given one."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """A table that the user fills in."""
+
+    entries: list[Entry]
+
+
+type Block = Heading | Text | Bullets | Facts | Table | Picture | Form
+
+
+@dataclass(frozen=True)
+class Section:
+    anchor: str
+    title: str
+    blocks: list[Block] = field(default_factory=list)
+
+
+def cell(key: str, value: Any) -> str:
+    """A value in the format of its column."""
+    kind = COLUMNS[key].kind if key in COLUMNS else "number"
+    if isinstance(value, str):
+        return printable(value)
+    if pd.isna(value):
+        return MISSING
+    if kind == "label":
+        return printable(value)
+    if kind == "count":
+        return number(int(round(value))) if abs(value) < 1e15 else number(value)
+    if kind == "share":
+        # Rounding must not make a rare failure read as none, or most as all.
+        rare = "<1%" if 0 < value < 0.005 else ">99%" if 0.995 <= value < 1 else ""
+        return rare or f"{value:.0%}"
+    if kind == "p":
+        return "<0.001" if value < 0.001 else number(value, 2)
+    if kind == "nats" and abs(value) < 1e9:
+        return f"{value:,.1f}".replace("-", "−")
+    return number(value, 4 if kind == "precise" else 3)
+
+
+def span(key: str, lower: Iterable[Any], upper: Iterable[Any]) -> list[str]:
+    """Intervals as text, in the format of the column ``key``."""
+    return [
+        MISSING if pd.isna(a) and pd.isna(b) else f"{cell(key, a)} to {cell(key, b)}"
+        for a, b in zip(lower, upper, strict=True)
+    ]
+
+
+def table(
+    frame: pd.DataFrame,
+    columns: Iterable[str],
+    caption: str = "",
+    headings: Mapping[str, str] | None = None,
+    keep: Iterable[str] = (),
+    most: int = MOST_ROWS,
+) -> list[Block]:
+    """Those of ``columns`` that hold anything or are in ``keep``; no block for no rows."""
+    if frame.empty:
+        return []
+    if len(frame) > most:
+        caption += f" The first {most} of {len(frame):,} rows; the exported tables have them all."
+    cells = {k: [cell(k, v) for v in frame[k].iloc[:most]] for k in columns if k in frame}
+    cells = {k: v for k, v in cells.items() if k in keep or set(v) - {MISSING, ""}}
+    named = {key: COLUMNS[key].heading for key in cells if key in COLUMNS} | dict(headings or {})
+    return [
+        Table(
+            [printable(named.get(key, key)) for key in cells],
+            [list(row) for row in zip(*cells.values(), strict=True)],
+            [key in COLUMNS and COLUMNS[key].kind != "label" for key in cells],
+            list(cells),
+            caption.strip(),
+        )
+    ]

@@ -1,0 +1,26 @@
+"""Write a file whole or not at all."""
+
+import os
+import secrets
+from pathlib import Path
+
+from heldout.errors import HeldoutError
+
+
+def replace_file(path: str | os.PathLike[str], content: bytes) -> Path:
+    target = Path(path).expanduser()
+    real = Path(os.path.realpath(target))
+    temporary = real.with_name(f".{real.name[:100]}.{secrets.token_hex(6)}.tmp")
+    try:
+        real.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            temporary.write_bytes(content)
+            os.replace(temporary, real)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise HeldoutError(
+            f"Could not write {path}: {error.strerror or error}. Any earlier file is unchanged.\n"
+            "Free some space or choose a folder you can write to."
+        ) from error
+    return target

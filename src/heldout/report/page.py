@@ -1,0 +1,93 @@
+"""The report as one HTML file, and its first screen for a notebook."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+
+from heldout.display import colours, printable
+from heldout.errors import DataError
+from heldout.report import summary
+from heldout.report.blocks import Picture
+from heldout.report.files import replace_file
+
+if TYPE_CHECKING:
+    from heldout.stages import Assessment
+
+
+def _image(picture: Picture) -> dict[str, str]:
+    """An SVG in an img element, where it can neither run a script nor fetch anything."""
+    import matplotlib as mpl
+
+    from heldout.plots.style import RC, WIDTH
+
+    buffer = io.BytesIO()
+    with mpl.rc_context(RC), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
+        figure = picture.draw()
+        figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
+    return {
+        "source": "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode(),
+        "width": f"{100 * figure.get_figwidth() / WIDTH:.0f}%",
+    }
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("heldout.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"kind": lambda block: type(block).__name__, "image": _image}
+    environment.filters["plain"] = printable
+    return environment
+
+
+def _render(template: str, assessment: "Assessment", **values: Any) -> str:
+    names = assessment.tables["summary"]["mechanism"]
+    palette = colours(dict.fromkeys([*assessment.forecast.fit.mechanisms, *names]))
+    shown = {printable(name): colour for name, colour in palette.items()}
+    return _templates().get_template(template).render(colours=shown, **values)
+
+
+def write_report(
+    assessment: "Assessment",
+    path: str | os.PathLike[str] = "report.html",
+    *,
+    title: str | None = None,
+    judgements: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+) -> Path:
+    """Write one self-contained HTML file, which opens offline and prints on A4.
+
+    Parameters
+    ----------
+    title
+        By default, made from the outcome's name.
+    judgements
+        Your words for the ICH M15 assessment table and on each mechanism's plausibility: a dict,
+        or a TOML file of one.
+    """
+    from heldout.report.contents import sections
+
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise DataError(
+            f"A report is an HTML file, and {path} is not named as one.\n"
+            "End the name with .html. For a PDF, print the report from a browser."
+        )
+    title = title or f"Held-out assessment of {assessment.study.outcome}"
+    html = _render("report.html.j2", assessment, title=title, sections=sections(assessment))
+    return replace_file(path, html.encode())
+
+
+def notebook_html(assessment: "Assessment") -> str:
+    """The claim, status and ranking, without figures."""
+    return _render("notebook.html.j2", assessment, blocks=summary.blocks(assessment))

@@ -1,0 +1,109 @@
+"""Blocks as plain text for a terminal, and as Markdown."""
+
+import io
+import re
+import shutil
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import rich.box
+import rich.console
+import rich.table
+import rich.text
+from rich.cells import cell_len
+
+from heldout.display import printable
+from heldout.report import summary
+from heldout.report.blocks import Block, Bullets, Facts, Heading, Table, Text
+
+if TYPE_CHECKING:
+    from heldout.stages import Assessment
+
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|$~&#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_LIST_MARK = re.compile(r"^(\s*\d*)([-+=.)])")
+
+
+def _plain(words: str, style: str = "") -> rich.text.Text:
+    """Rich reads markup in a str, and none in a Text."""
+    return rich.text.Text(printable(words), style)
+
+
+def _print_table(console: rich.console.Console, block: Table) -> None:
+    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    grid.collapse_padding = True
+    needed = 0
+    for i, (heading, numeric) in enumerate(zip(block.headings, block.numeric, strict=True)):
+        widest = max(cell_len(row[i]) for row in block.rows)
+        width = max(min(widest, 44), *map(cell_len, heading.split()), 1)
+        width = max(width, min(cell_len(heading), 10))
+        needed += width + 2
+        justify: rich.console.JustifyMethod = "right" if numeric else "left"
+        grid.add_column(_plain(heading), justify=justify, width=width, overflow="fold")
+    for row in block.rows:
+        grid.add_row(*map(_plain, row))
+    # A narrow terminal wraps whole lines; Rich would otherwise cut digits off.
+    usual, console.width = console.width, max(console.width, needed)
+    console.print(grid)
+    console.width = usual
+
+
+def show(blocks: Iterable[Block], console: rich.console.Console) -> None:
+    styles = {"lead": "bold", "warning": "yellow", "good": "green", "note": "dim"}
+    first = True
+    for block in blocks:
+        if not isinstance(block, Heading | Text | Bullets | Facts | Table):
+            continue
+        if not first:
+            console.print()
+        first = False
+        if isinstance(block, Heading):
+            badge = f" [{block.badge}]" if block.badge else ""
+            console.print(_plain(block.text + badge, "bold underline"))
+        elif isinstance(block, Text):
+            words = f"{block.label} {block.text}".strip()
+            console.print(_plain(words, styles.get(block.tone, "")))
+        elif isinstance(block, Table):
+            _print_table(console, block)
+            if block.caption:
+                console.print(_plain(block.caption, "dim"))
+        else:
+            pairs = block.pairs if isinstance(block, Facts) else [("-", i) for i in block.items]
+            grid = rich.table.Table.grid(padding=(0, 1))
+            grid.add_column()
+            grid.add_column(overflow="fold")
+            for pair in pairs:
+                grid.add_row(*map(_plain, pair))
+            console.print(grid)
+
+
+def as_text(assessment: "Assessment") -> str:
+    """The claim, status and ranking, with no colour."""
+    buffer = io.StringIO()
+    width = min(shutil.get_terminal_size((100, 24)).columns, 100)
+    console = rich.console.Console(file=buffer, width=width, color_system=None, force_jupyter=False)
+    show(summary.blocks(assessment), console)
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+
+
+def _escaped(words: str) -> str:
+    words = _MARKDOWN.sub(lambda match: "\\" + match.group(), printable(words).strip())
+    return _LIST_MARK.sub(r"\1\\\2", words) if not re.match(r"\d+\.\d", words) else words
+
+
+def as_markdown(title: str, blocks: Iterable[Block]) -> str:
+    parts = [f"# {_escaped(title)}"]
+    for block in blocks:
+        if isinstance(block, Heading):
+            parts.append(f"## {_escaped(block.text)}" + f" ({block.badge})" * bool(block.badge))
+        elif isinstance(block, Text):
+            parts.append(f"**{_escaped(block.label)}** " * bool(block.label) + _escaped(block.text))
+        elif isinstance(block, Bullets):
+            parts.append("\n".join(f"- {_escaped(item)}" for item in block.items))
+        elif isinstance(block, Facts):
+            parts.append("\n".join(f"- **{_escaped(k)}:** {_escaped(v)}" for k, v in block.pairs))
+        elif isinstance(block, Table):
+            lines = [[_escaped(c) for c in row] for row in (block.headings, *block.rows)]
+            lines.insert(1, ["---:" if numeric else "---" for numeric in block.numeric])
+            parts.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+            parts += [_escaped(block.caption)] * bool(block.caption)
+    return "\n\n".join(parts) + "\n"
