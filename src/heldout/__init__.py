@@ -20,6 +20,8 @@ _EXPORTS = {
     "assess": "heldout.stages",
     "fit": "heldout.stages",
     "load": "heldout.stages",
+    "plan": "heldout.stages",
+    "history": "heldout.store",
     "Fit": "heldout.stages",
     "Forecast": "heldout.stages",
     "Assessment": "heldout.stages",

@@ -6,6 +6,9 @@ from typing import Any
 class HeldoutError(Exception):
     """Base of every error that heldout raises on purpose."""
 
+    fit: Any = None
+    """If sampling had begun, the fits that were finished."""
+
 
 class DataError(HeldoutError):
     """A table, model file, declaration or mechanism that cannot be used as given."""

@@ -1,94 +1,123 @@
 """A digest of a model's graph and constants: a comment changes nothing, a prior does."""
 
-import hashlib
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
+from pymc.logprob.abstract import _logcdf, _logprob
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant
+from pytensor.graph import Constant, Op, Type, Variable
 from pytensor.graph.traversal import toposort
 
-from heldout.model.batched import Tensor
+from heldout.model.batched import GRAPH_LOCK, Tensor
 from heldout.model.graph import Graph
+from heldout.model.reach import Reach, digest
 
-
-def digest(*parts: Any) -> str:
-    """SHA-256 of strings, numbers and arrays."""
-    state = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray) and part.dtype.kind in "biuf":
-            # Adding zero makes -0.0 and 0.0 alike.
-            part = (part.shape, hashlib.sha256((part.astype("<f8") + 0.0).tobytes()).hexdigest())
-        elif isinstance(part, np.ndarray):
-            part = part.tolist()
-        state.update(repr(part).encode() + b"\0")
-    return state.hexdigest()
+__all__ = ["digest", "graph_fingerprint", "record_fingerprint", "runs_python"]
 
 
 def graph_fingerprint(graph: Graph) -> str:
-    """Covers the prediction, noise, priors, transforms and potentials, and the rows' inputs."""
-    model = graph.model
-    outputs = [*graph.outputs, *model.free_RVs, *model.potentials]
-    parameters = [
-        (p.name, p.shape, p.levels, type(model.rvs_to_transforms[p.rv]).__name__)
-        for p in graph.parameters
-    ]
-    noise = [digest(noise.family, rows, list(arguments)) for noise, rows, arguments in graph.noise]
-    names = {rv: rv.name for rv in model.free_RVs}
-    return digest(_structure(outputs, names), parameters, noise)
+    """Covers the prediction, noise, priors, transforms, potentials, starts and the rows' inputs."""
+    return _Walk().model(graph)
 
 
-def _structure(outputs: list[Tensor], names: dict[Tensor, Any]) -> str:
-    seen: dict[Tensor, str] = {}
+def runs_python(graph: Graph) -> bool:
+    """Whether part of the model is code and not a graph, and so may read what no digest sees."""
+    walk = _Walk()
+    walk.model(graph)
+    return walk.found_code
 
-    def name(variable: Tensor) -> str:
-        if variable in seen:
+
+def record_fingerprint(graph: Graph) -> str:
+    """Covers what a fit keeps beside its parameters: named quantities and the labels of axes."""
+    model, walk = graph.model, _Walk()
+    names = {v: v.name for v in (*model.free_RVs, *model.deterministics)}
+    labels = dict(model.named_vars_to_dims), dict(model.coords)
+    return digest(walk.structure(list(model.deterministics), names), walk.reach(labels))
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.reach = Reach(self._special)
+        self.found_code = False
+
+    def model(self, graph: Graph) -> str:
+        model = graph.model
+        outputs = [*graph.outputs, *model.free_RVs, *model.potentials]
+        names = {rv: rv.name for rv in model.free_RVs}
+        parameters = []
+        for p in graph.parameters:
+            names[p.value] = f"unconstrained {p.name}"
+            if (transform := model.rvs_to_transforms[p.rv]) is not None:
+                with GRAPH_LOCK:
+                    outputs.append(transform.backward(p.value, *p.rv.owner.inputs))
+                    outputs.append(transform.log_jac_det(p.value, *p.rv.owner.inputs))
+            start = model.rvs_to_initial_values[p.rv]
+            if isinstance(start, Variable):
+                outputs.append(start)
+                start = "symbolic"
+            parameters.append((p.name, p.shape, p.levels, transform is None, self.reach(start)))
+        noise = [digest(own.family, rows, list(given)) for own, rows, given in graph.noise]
+        return digest(self.structure(outputs, names), parameters, noise, graph.is_distribution)
+
+    def structure(self, outputs: list[Tensor], names: dict[Tensor, Any]) -> str:
+        seen: dict[Tensor, str] = {}
+
+        def name(variable: Tensor) -> str:
+            if variable not in seen:
+                if isinstance(variable, Constant):
+                    content = self.reach(variable.data)
+                elif isinstance(variable, SharedVariable):
+                    value = variable.get_value(borrow=True)
+                    content = "rng" if isinstance(value, np.random.Generator) else self.reach(value)
+                else:
+                    content = repr(names.get(variable))
+                seen[variable] = digest(content, getattr(variable.type, "dims", None))
             return seen[variable]
-        if isinstance(variable, Constant):
-            return digest(variable.data)
-        if isinstance(variable, SharedVariable):
-            value = variable.get_value(borrow=True)
-            return "rng" if isinstance(value, np.random.Generator) else digest(np.asarray(value))
-        return digest(names.get(variable))
 
-    for node in toposort(outputs):
-        whole = digest(_operation(node.op), [name(v) for v in node.inputs])
-        for i, output in enumerate(node.outputs):
-            seen[output] = digest(whole, i, names.get(output))
-    return digest([name(v) for v in outputs])
+        for node in toposort(outputs):
+            whole = digest(self.reach(node.op), [name(v) for v in node.inputs])
+            for i, output in enumerate(node.outputs):
+                seen[output] = digest(whole, i, names.get(output))
+        return digest([name(v) for v in outputs])
+
+    def _special(self, value: Any) -> str | None:
+        if isinstance(value, Op):
+            return self._operation(value)
+        if isinstance(value, Variable):
+            return self.structure([value], {})
+        if isinstance(value, Type):
+            return str(value)
+        if type(value).__module__.startswith("heldout.ode"):
+            known = getattr(value, "fingerprint", None)
+            return known or getattr(getattr(value, "system", value), "digest", None)
+        return None
+
+    def _operation(self, op: Any) -> str:
+        if isinstance(getattr(op, "fingerprint", None), str):
+            return digest(op.fingerprint, getattr(op, "gradient", None))
+        kind, attributes = type(op), dict(sorted(vars(op).items()))
+        parts = [getattr(op, name) for name in getattr(op, "__props__", ())]
+        # Elemwise holds its scalar operation, Truncated its base, a wrapper the user's function.
+        parts += [value for value in attributes.values() if isinstance(value, Op)]
+        code = [v for k, v in attributes.items() if callable(v) and _is_code(k, v)]
+        if hasattr(op, "inner_outputs"):
+            numbered = {variable: i for i, variable in enumerate(op.inner_inputs)}
+            parts += [self.structure(list(op.inner_outputs), numbered), getattr(op, "info", None)]
+        elif kind.__module__.split(".")[0] not in ("pymc", "pytensor") and not _is_custom(op):
+            code += [kind, attributes]
+        if _is_custom(op):
+            parts += [_logprob.dispatch(kind), _logcdf.dispatch(kind)]
+        self.found_code |= bool(code)
+        return digest(kind.__name__, self.reach(parts), self.reach(code))
 
 
-def _operation(op: Any) -> str:
-    if isinstance(getattr(op, "fingerprint", None), str):
-        return str(op.fingerprint)
-    if hasattr(op, "inner_outputs"):
-        inner = _structure(op.inner_outputs, {v: i for i, v in enumerate(op.inner_inputs)})
-        return digest(type(op).__name__, inner, str(getattr(op, "info", "")))
-    if hasattr(op, "core_op"):
-        return digest("each", _operation(op.core_op))
-    if hasattr(op, "scalar_op"):
-        return digest(type(op).__name__, str(op.scalar_op), getattr(op, "axis", None))
-    properties = [getattr(op, name) for name in getattr(op, "__props__", ())]
-    own = type(op).__module__.split(".")[0] not in ("pymc", "pytensor")
-    if own or any(isinstance(value, FunctionType) for value in vars(op).values()):
-        # A user's own operation is its code and what that code can reach.
-        properties += [type(op).perform, *(v for _, v in sorted(vars(op).items()))]
-    return digest(type(op).__name__, [_value(value, 3) for value in properties])
+def _is_custom(op: Any) -> bool:
+    """A distribution whose density is the user's function."""
+    return type(op).__name__.startswith("CustomDist")
 
 
-def _value(value: Any, depth: int) -> Any:
-    if isinstance(value, np.ndarray | np.generic | str | int | float | slice | None):
-        return digest(value)
-    if depth and isinstance(value, tuple | list):
-        return [_value(item, depth - 1) for item in value]
-    if depth and isinstance(value, dict):
-        return [(str(key), _value(item, depth - 1)) for key, item in value.items()]
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, [_value(c, 1) for c in value.co_consts]
-    if depth and isinstance(value, FunctionType):
-        reached = [cell.cell_contents for cell in value.__closure__ or ()]
-        reached += [value.__globals__.get(name) for name in value.__code__.co_names]
-        reached += value.__defaults__ or ()
-        return _value(value.__code__, 1), [_value(item, depth - 1) for item in reached]
-    return type(value).__name__
+def _is_code(name: str, value: Any) -> bool:
+    """Whether a library operation's attribute is a function that it was given to call."""
+    given = name.endswith("__fn") or (isinstance(value, FunctionType) and "epydoc" not in name)
+    return given

@@ -3,6 +3,7 @@
 from heldout.stages.assessment import Assessment
 from heldout.stages.fitting import Fit, fit
 from heldout.stages.forecast import Forecast
+from heldout.stages.planning import Plan, plan
 from heldout.stages.workflow import assess, load
 
-__all__ = ["Assessment", "Fit", "Forecast", "assess", "fit", "load"]
+__all__ = ["Assessment", "Fit", "Forecast", "Plan", "assess", "fit", "load", "plan"]

@@ -1,7 +1,6 @@
 """The first stage: each mechanism's posterior, from calibration outcomes alone."""
 
-import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -10,22 +9,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from heldout.errors import ConvergenceError, DataError
+from heldout.cores import local_cores
+from heldout.errors import ConvergenceError, DataError, HeldoutError
 from heldout.model.bound import BoundMechanism
 from heldout.model.density import LogPosterior
-from heldout.model.mechanism import Mechanisms, as_mechanisms
+from heldout.model.mechanism import Mechanisms
 from heldout.model.posterior import Posterior
-from heldout.model.sampling import Sampler, sample_posterior
+from heldout.model.sampling import CHAINS, Sampler, sample_posterior
 from heldout.model.starts import starting_points
+from heldout.stages import cache
 from heldout.stages.frozen import Frozen
-from heldout.stages.tasks import local_cores, run, single_threaded_blas, subseed, wants_progress
+from heldout.stages.planning import Plan, checked, noise_in_words
+from heldout.stages.recording import Home
+from heldout.stages.tasks import Failure, as_finished, check_executor, subseed, wants_progress
+from heldout.store import DEFAULT_STORE, Record, StorePath
 from heldout.study import Study
 from heldout.study.columns import suggest
 
 if TYPE_CHECKING:
     from heldout.stages.forecast import Forecast
-
-type StorePath = str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,9 +39,23 @@ class Fit:
     mechanisms: dict[str, dict[str, Any]]
     """For each mechanism, as JSON data: its ``fingerprint``, ``noise``, ``reason`` and ``notes``."""
     seed: int
-    store: StorePath = None
+    plan: Plan
+    home: Home | None = None
+    """The store that the plan was entered in."""
     frozen: dict[str, Frozen] = field(default_factory=dict)
     """The posteriors paired with the user's code. Empty in a loaded result."""
+    cached: tuple[str, ...] = ()
+    """The mechanisms whose draws came from the store."""
+
+    def only(self, names: list[str]) -> "Fit":
+        """The same fit with just these rivals, which makes it another plan."""
+        return replace(
+            self,
+            posteriors={name: self.posteriors[name] for name in names},
+            mechanisms={name: self.mechanisms[name] for name in names},
+            plan=self.plan.only(names),
+            frozen={name: self.frozen[name] for name in names if name in self.frozen},
+        )
 
     def posterior(self, name: str) -> xr.Dataset:
         """A copy of one mechanism's draws, by chain and draw."""
@@ -79,7 +95,7 @@ def fit(
     study: Study,
     mechanisms: Mechanisms,
     seed: int | None = 0,
-    store: StorePath = ".heldout",
+    store: StorePath = DEFAULT_STORE,
     *,
     draws: int = Sampler.draws,
     tune: int = Sampler.tune,
@@ -100,7 +116,8 @@ def fit(
     seed
         Fixes every random number here and in later stages. None picks one and records it.
     store
-        The folder for fits and for the record of what has been scored; None for none.
+        The folder for fits and for the record of what has been scored; None for none. A fit
+        that is there already is not sampled again.
     draws, tune
         Per chain.
     allow_unconverged
@@ -114,35 +131,90 @@ def fit(
     ------
     ConvergenceError
         Its ``fit`` keeps the draws of every mechanism.
+    HeldoutError
+        If sampling one mechanism fails, the others finish first and are in its ``fit``.
     """
-    if not isinstance(study, Study):
-        raise DataError(f"study is a {type(study).__name__}.\nPass a heldout.Study first.")
-    seed = _checked_seed(seed)
     sampler = Sampler(draws, tune, attempts, target_accept)
-    bound = bind(study, mechanisms)
-    for mechanism in bound.values():
-        mechanism.check()
-        if mechanism.calibration.graph.size:
-            starting_points(LogPosterior(mechanism), np.random.default_rng(0))
-
-    frozen = {}
-    if executor is None:
-        for name, mechanism in bound.items():
-            posterior, density = _sample(sampler, seed, mechanism, local_cores(), progress)
-            frozen[name] = Frozen(mechanism, posterior, seed, density)
-    else:
-        found = run(partial(_sample_remotely, sampler, seed), list(bound.values()), executor)
-        frozen = {n: Frozen(bound[n], p, seed) for n, p in zip(bound, found, strict=True)}
-    posteriors = {name: f.posterior for name, f in frozen.items()}
-    described = {name: _describe(mechanism) for name, mechanism in bound.items()}
-    result = Fit(study, posteriors, described, seed, store, frozen)
-    if not allow_unconverged:
-        _require_convergence(result)
+    (result,) = fit_each(
+        [study], mechanisms, seed, store, sampler, allow_unconverged, executor, progress
+    )
     return result
 
 
-def bind(study: Study, mechanisms: Mechanisms) -> dict[str, BoundMechanism]:
-    return {name: BoundMechanism(name, m, study) for name, m in as_mechanisms(mechanisms).items()}
+def fit_each(
+    studies: list[Study],
+    mechanisms: Mechanisms,
+    seed: int | None,
+    store: StorePath,
+    sampler: Sampler,
+    allow_unconverged: bool,
+    executor: Any,
+    progress: bool | None,
+) -> list[Fit]:
+    """`fit` for several studies at once, with one task for each study and mechanism."""
+    seed, record = _checked_seed(seed), None if store is None else Record(store)
+    check_executor(executor)
+    bound = [checked(study, mechanisms) for study in studies]
+    every = [mechanism for own in bound for mechanism in own.values()]
+    for mechanism in every:
+        if mechanism.calibration.graph.size:
+            starting_points(LogPosterior(mechanism), np.random.default_rng(0))
+    plans = [Plan.of(own) for own in bound]
+    homes = [Home.entered(store, plan, study) for plan, study in zip(plans, studies, strict=True)]
+    done, cached, failed = _sample_all(every, sampler, seed, record, executor, progress)
+
+    fits = []
+    for study, own, plan, home in zip(studies, bound, plans, homes, strict=True):
+        frozen = {name: done[mechanism] for name, mechanism in own.items() if mechanism in done}
+        posteriors = {name: f.posterior for name, f in frozen.items()}
+        described = {name: _describe(own[name]) for name in frozen}
+        reused = tuple(name for name in frozen if own[name] in cached)
+        plan = plan.only(list(frozen))
+        fits.append(Fit(study, posteriors, described, seed, plan, home, frozen, reused))
+    for result, own in zip(fits, bound, strict=True):
+        where = f' for "{result.study.holdouts[-1].name}"' if len(fits) > 1 else ""
+        if errors := {name: failed[m] for name, m in own.items() if m in failed}:
+            raise _failure(result, errors, where) from next(iter(errors.values()))
+        if not allow_unconverged:
+            _require_convergence(result, where)
+    return fits
+
+
+def _sample_all(
+    every: list[BoundMechanism],
+    sampler: Sampler,
+    seed: int,
+    record: Record | None,
+    executor: Any,
+    progress: bool | None,
+) -> tuple[dict[BoundMechanism, Frozen], set[BoundMechanism], dict[BoundMechanism, Exception]]:
+    """The finished fits, which of them came from the store, and the failures."""
+    paths, done, failed = {}, {}, {}
+    for bound in every:
+        if record and bound.calibration.graph.size:
+            paths[bound] = cache.fit_path(record.fits, bound, sampler, subseed(seed, bound.name))
+            if posterior := cache.load_fit(paths[bound], bound):
+                done[bound] = Frozen(bound, posterior, seed)
+    cached, todo = set(done), [bound for bound in every if bound not in done]
+
+    def keep(bound: BoundMechanism, posterior: Posterior, density: LogPosterior | None) -> None:
+        done[bound] = Frozen(bound, posterior, seed, density)
+        if bound in paths:
+            cache.save_fit(paths[bound], bound, posterior)
+
+    def here(bound: BoundMechanism) -> None:
+        alone = len(todo) == 1 or cores < 2 * CHAINS  # else the bars would overwrite each other
+        keep(bound, *_sample(sampler, seed, bound, alone and wants_progress(progress)))
+
+    cores = local_cores()
+    task: Any = here if executor is None else partial(_sample_remotely, sampler, seed)
+    result: Posterior | Failure | None
+    for i, result in as_finished(task, todo, executor, cores_each=CHAINS):
+        if isinstance(result, Failure):
+            failed[todo[i]] = result.error
+        elif result is not None:
+            keep(todo[i], result, None)
+    return done, cached, failed
 
 
 def _checked_seed(seed: int | None) -> int:
@@ -154,34 +226,44 @@ def _checked_seed(seed: int | None) -> int:
 
 
 def _sample(
-    sampler: Sampler, seed: int, bound: BoundMechanism, cores: int, progress: bool | None
+    sampler: Sampler, seed: int, bound: BoundMechanism, progress: bool
 ) -> tuple[Posterior, LogPosterior]:
-    with single_threaded_blas():
-        own_seed = subseed(seed, bound.name)
-        return sample_posterior(bound, sampler, own_seed, cores, wants_progress(progress))
+    return sample_posterior(bound, sampler, subseed(seed, bound.name), local_cores(), progress)
 
 
 def _sample_remotely(sampler: Sampler, seed: int, bound: BoundMechanism) -> Posterior:
-    return _sample(sampler, seed, bound, 1, False)[0]
+    return _sample(sampler, seed, bound, False)[0]
 
 
 def _describe(bound: BoundMechanism) -> dict[str, Any]:
-    noise = {label: noise.describe() for label, noise in bound.noise.items()}
-    if bound.calibration.graph.is_distribution:
-        own = type(bound.calibration.graph.prediction.owner.op).__name__.removesuffix("RV")
-        noise = dict.fromkeys(noise, f"{own}, returned by the mechanism")
     return {
         "fingerprint": bound.forecast_fingerprint,
         "witness": bound.witness(),
-        "noise": noise,
+        "noise": noise_in_words(bound),
         "reason": bound.mechanism.reason,
         "notes": list(bound.mechanism.notes),
     }
 
 
-def _require_convergence(result: Fit) -> None:
+def _failure(result: Fit, errors: dict[str, Exception], where: str) -> HeldoutError:
     lines = [
-        f'Mechanism "{name}" did not converge in {p.diagnostics["attempts"]} attempts: '
+        f'Mechanism "{name}" could not be fitted{where}: '
+        + (str(error) if isinstance(error, HeldoutError) else f"{type(error).__name__}: {error}")
+        for name, error in errors.items()
+    ]
+    lines.append("Mend it or leave it out, and run again.")
+    if result.posteriors:
+        lines[-1] += f" The fits of {list(result.posteriors)} are in this error's .fit"
+        lines[-1] += " and in the store." if result.home else "."
+    first = next(iter(errors.values()))
+    failure = (type(first) if isinstance(first, HeldoutError) else HeldoutError)("\n".join(lines))
+    failure.fit = result
+    return failure
+
+
+def _require_convergence(result: Fit, where: str) -> None:
+    lines = [
+        f'Mechanism "{name}" did not converge{where} in {p.diagnostics["attempts"]} attempts: '
         f"{'; '.join(p.diagnostics['problems'])}."
         for name, p in result.posteriors.items()
         if not p.converged

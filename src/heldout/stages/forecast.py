@@ -2,32 +2,35 @@
 
 import json
 import os
-from dataclasses import dataclass, replace
-from importlib.metadata import version
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from heldout import __version__, netcdf
+from heldout import netcdf
 from heldout.errors import DataError
 from heldout.model.mechanism import Mechanisms
 from heldout.model.posterior import Posterior
 from heldout.scoring.ladder import DEFAULT_BUDGET
-from heldout.stages.fitting import Fit, bind
+from heldout.stages import recording
+from heldout.stages.cache import versions
+from heldout.stages.fitting import Fit
 from heldout.stages.frozen import Frozen
+from heldout.stages.planning import Plan, bind
 from heldout.stages.predictions import predict_part
+from heldout.stages.tasks import check_executor
+from heldout.store import StorePath
 from heldout.study import Study
+from heldout.study.columns import suggest
 
 if TYPE_CHECKING:
     from heldout.stages.assessment import Assessment
 
-_LIBRARIES = ("pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas", "xarray")
-
-
-def versions() -> dict[str, str]:
-    return {"heldout": __version__} | {name: version(name) for name in _LIBRARIES}
+type Names = str | Iterable[str] | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,6 +60,10 @@ class Forecast:
         return self.fit.study
 
     @property
+    def plan(self) -> Plan:
+        return self.fit.plan
+
+    @property
     def points(self) -> pd.DataFrame:
         """One row per mechanism and held-out row, with the 95% predictive interval."""
         study, frames = self.study, []
@@ -75,11 +82,14 @@ class Forecast:
         data: Any = None,
         mechanisms: Mechanisms | None = None,
         *,
+        holdouts: Names = None,
+        only: Names = None,
+        store: StorePath | EllipsisType = ...,
         budget: int = DEFAULT_BUDGET,
         executor: Any = None,
         progress: bool | None = None,
     ) -> "Assessment":
-        """Read the held-out outcomes and score them.
+        """Read the held-out outcomes and score them. The look is recorded first.
 
         Parameters
         ----------
@@ -87,26 +97,50 @@ class Forecast:
             A path, DataFrame or Study with the outcomes, if the forecast's own table lacks them.
         mechanisms
             Needed after `heldout.load`, and must be the ones that made the forecast.
+        holdouts
+            Score just these. The others' outcomes stay out of the result and of the record.
+        only
+            Score just these mechanisms, such as the one chosen on another holdout.
+        store
+            By default, the store that the fit was made with.
         budget
             Model evaluations for each unit whose plain average is unreliable, and for its rows.
         """
-        from heldout.stages.assessment import Assessment
-
-        if not isinstance(budget, int | float) or not budget >= 0:
-            raise DataError(f"budget is {budget!r}.\nGive a number of evaluations, 0 or more.")
+        check_scoring(budget, executor)
         study = self.study if data is None else self.study.unblinded(data)
-        require_outcomes(study)
-        frozen = self.fit.frozen
+        forecast = self._narrowed(revealing(study, holdouts), only)
         if mechanisms is not None:
-            frozen = self._rebind(data if isinstance(data, Study) else None, mechanisms)
-        if not frozen:
+            frozen = forecast._rebind(data if isinstance(data, Study) else None, mechanisms)
+            forecast = replace(forecast, fit=replace(forecast.fit, frozen=frozen))
+        if not forecast.fit.frozen:
             raise DataError(
                 "A saved forecast holds none of your code, and scoring needs it.\n"
                 "Pass the same functions again: score(data, mechanisms={...})."
             )
-        forecast = replace(self, fit=replace(self.fit, study=study, frozen=frozen))
-        looks = {holdout: {"status": "unrecorded"} for holdout in study.held_out}
-        return Assessment.of(forecast, looks, int(min(budget, 1e15)), executor, progress)
+        return forecast.assessed(store, budget, executor, progress)
+
+    def assessed(
+        self,
+        store: StorePath | EllipsisType,
+        budget: int,
+        executor: Any,
+        progress: bool | None,
+        fold: str | None = None,
+    ) -> "Assessment":
+        """Record a look at every holdout that has outcomes, and only then score them."""
+        from heldout.stages.assessment import Assessment
+
+        looks = recording.look(self.study, self.plan, self.fit.home, store, fold)
+        return Assessment.of(self, looks, int(min(budget, 1e15)), executor, progress)
+
+    def _narrowed(self, study: Study, only: Names) -> "Forecast":
+        names = chosen(only, list(self.fit.posteriors), "mechanism")
+        return replace(
+            self,
+            fit=replace(self.fit.only(names), study=study),
+            parts={key: part for key, part in self.parts.items() if key[0] in names},
+            fitted={name: self.fitted[name] for name in names},
+        )
 
     def _rebind(self, original: Study | None, mechanisms: Mechanisms) -> dict[str, Frozen]:
         fit = self.fit
@@ -114,18 +148,17 @@ class Forecast:
         if original is not None:  # it still has any noise prior that could not be stored
             study.noise = original.noise
         bound = bind(study, mechanisms)
-        if set(bound) != set(fit.posteriors):
+        if not set(bound) >= set(fit.posteriors):
             raise DataError(
                 f"The forecast was made by {list(fit.posteriors)}, not {list(bound)}.\n"
                 "Pass all of those mechanisms, under the same names."
             )
         frozen = {name: Frozen(bound[name], p, fit.seed) for name, p in fit.posteriors.items()}
+        # Another release may build another graph for the same model. Then the numbers decide.
+        upgraded = self.versions != versions()
         for name in frozen:
-            if bound[name].forecast_fingerprint == fit.mechanisms[name]["fingerprint"]:
-                continue
-            # Another release may build another graph for the same model, so ask for the numbers.
-            upgraded = self.versions != versions()
-            if not (upgraded and bound[name].answers(fit.mechanisms[name]["witness"])):
+            same = bound[name].forecast_fingerprint == fit.mechanisms[name]["fingerprint"]
+            if not ((same or upgraded) and bound[name].answers(fit.mechanisms[name]["witness"])):
                 raise DataError(
                     f'Mechanism "{name}" is not the one that made this forecast: its equations, '
                     "priors, noise or constants differ.\n"
@@ -145,6 +178,9 @@ class Forecast:
         tree.attrs = {
             "seed": str(fit.seed),
             "mechanisms": json.dumps(fit.mechanisms),
+            "plan": fit.plan.to_json(),
+            "plan_fingerprint": fit.plan.fingerprint,
+            "store": json.dumps(fit.home and asdict(fit.home)),
             "versions": json.dumps(self.versions),
         }
         return tree
@@ -160,7 +196,9 @@ class Forecast:
             for h in study.held_out
         }
         fitted = {n: tree[f"calibration/{safe(n)}"].to_dataset() for n in names}
-        fit = Fit(study, posteriors, names, int(tree.attrs["seed"]))
+        plan, store = Plan.from_json(tree.attrs["plan"]), json.loads(tree.attrs["store"])
+        home = recording.Home(**store) if store else None
+        fit = Fit(study, posteriors, names, int(tree.attrs["seed"]), plan, home)
         return cls(fit, parts, fitted, json.loads(tree.attrs["versions"]))
 
     @property
@@ -177,10 +215,35 @@ class Forecast:
         return f"Forecast by {list(self.fit.posteriors)}; rows in each holdout: {rows}"
 
 
-def require_outcomes(study: Study) -> None:
-    if all(np.isnan(study.y[mask]).all() for mask in study.held_out.values()):
+def check_scoring(budget: int, executor: Any) -> None:
+    if not isinstance(budget, int | float) or not budget >= 0:
+        raise DataError(f"budget is {budget!r}.\nGive a number of evaluations, 0 or more.")
+    check_executor(executor)
+
+
+def chosen(given: Names, known: list[str], what: str) -> list[str]:
+    """The ``known`` names that are asked for, in their own order; all of them for None."""
+    if given is None:
+        return known
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if unknown := [name for name in names if name not in known]:
+        problem = f"There is no {what} {unknown[0]!r}{suggest(unknown[0], known)}"
+        raise DataError(f"{problem}.\nChoose from {known}.")
+    if not names:
+        raise DataError(f"No {what} is chosen.\nChoose from {known}.")
+    return [name for name in known if name in names]
+
+
+def revealing(study: Study, holdouts: Names) -> Study:
+    """The study with the outcomes of these holdouts and of no other. There must be some."""
+    names = chosen(holdouts, list(study.held_out), "holdout")
+    if len(names) < len(study.held_out):
+        shown = np.logical_or.reduce([study.calibration, *(study.held_out[n] for n in names)])
+        study = study.blinded().with_outcomes(np.where(shown, study.y, np.nan), study.censored)
+    if names and all(np.isnan(study.y[study.held_out[name]]).all() for name in names):
         raise DataError(
             "No held-out row has an outcome, so there is nothing to score yet.\n"
             "Save heldout.fit(...).predict() now, and when the outcomes are in, call "
             "heldout.load(path).score(data, mechanisms=...)."
         )
+    return study

@@ -1,11 +1,15 @@
 """Independent pieces of work: seeds for them, threads or an executor to run them, progress."""
 
-import os
 import sys
+import threading
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from queue import SimpleQueue
 from typing import Any
 
 import cloudpickle
@@ -14,16 +18,24 @@ from rich.markup import escape
 from rich.progress import track
 from threadpoolctl import ThreadpoolController
 
-from heldout.model.fingerprint import digest
+from heldout.cores import local_cores, using_cores
+from heldout.errors import DataError, HeldoutError
+from heldout.model.reach import digest
+
+MOST_TASKS = 256
+"""More items than this are sent to an executor in batches."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """In place of a task's result: what it raised, or why its worker gave no answer."""
+
+    error: Exception
 
 
 def subseed(*parts: Any) -> int:
     """A seed that depends on what a task is, and not on which other tasks there are."""
     return int(digest(*map(str, parts))[:15], 16)
-
-
-def local_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def wants_progress(progress: bool | None) -> bool:
@@ -35,19 +47,42 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def single_threaded_blas() -> Any:
+_limiting = threading.Lock()
+_limits: list[Any] = []
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
     """Tasks already fill the cores, and threaded sums would round differently on other machines."""
-    return _libraries().limit(limits=1, user_api="blas")
+    # The limit is the whole process's: the first thread in sets it and the last one out lifts it.
+    with _limiting:
+        _limits.append(_limits[0] if _limits else _libraries().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _limiting:
+            limit = _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()
+
+
+def _with_cores[T, R](count: int, function: Callable[[T], R], item: T) -> R:
+    with using_cores(count), single_threaded_blas():
+        return function(item)
 
 
 def in_threads[T, R](function: Callable[[T], R], items: Iterable[T], most: int = 64) -> Iterator[R]:
     """An ordered map over the local cores that takes items only as fast as it finishes them."""
-    workers = min(local_cores(), most)
+    cores = local_cores()
+    workers = min(cores, most, len(items) if isinstance(items, Sequence) else most)
+    if workers <= 1:
+        yield from (_with_cores(cores, function, item) for item in items)
+        return
     running: deque[Future[R]] = deque()
     with single_threaded_blas(), ThreadPoolExecutor(workers) as pool:
         try:
             for item in items:
-                running.append(pool.submit(function, item))
+                running.append(pool.submit(_with_cores, cores // workers, function, item))
                 if len(running) > workers * (1 if most < 64 else 8):
                     yield running.popleft().result()
             while running:
@@ -56,15 +91,95 @@ def in_threads[T, R](function: Callable[[T], R], items: Iterable[T], most: int =
             pool.shutdown(cancel_futures=True)
 
 
+def check_executor(executor: Any) -> None:
+    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
+        raise DataError(
+            f"executor is {executor!r}, which takes no tasks.\n"
+            "Give a concurrent.futures.Executor, or a Dask client: distributed.Client(cluster)."
+        )
+
+
 def run[T, R](function: Callable[[T], R], items: Sequence[T], executor: Any) -> Iterator[R]:
-    """An ordered map on ``executor`` (anything with ``submit``), or else on local threads."""
+    """An ordered map on an executor or a Dask client, or else on local threads."""
     if executor is None:
         yield from in_threads(function, items)
         return
-    payload = cloudpickle.dumps(function)
-    futures = [executor.submit(_remote, payload, cloudpickle.dumps(item)) for item in items]
-    for future in futures:
-        yield cloudpickle.loads(future.result())
+    early: dict[int, Any] = {}
+    wanted = 0
+    for index, result in as_finished(function, items, executor):
+        if isinstance(result, Failure):
+            raise result.error
+        early[index] = result
+        while wanted in early:
+            yield early.pop(wanted)
+            wanted += 1
+
+
+def as_finished[T, R](
+    function: Callable[[T], R], items: Sequence[T], executor: Any, cores_each: int = 1
+) -> Iterator[tuple[int, R | Failure]]:
+    """Each item's position with its result. One task's failure does not stop the others."""
+    check_executor(executor)
+    if executor is None:
+        most = max(1, local_cores() // cores_each)
+        yield from enumerate(in_threads(partial(_attempt, function), items, most))
+        return
+    if not items:
+        return
+    size = -(-len(items) // MOST_TASKS)
+    payload: Any = _packed(function)
+    options = {}
+    if hasattr(executor, "scheduler_info"):
+        # As a Dask task's result it is sent once, and made again if the worker that has it dies.
+        options = {"pure": False}
+        payload = executor.submit(bytes, payload, **options)
+    finished: SimpleQueue[Any] = SimpleQueue()
+    futures, batches = {}, range(0, len(items), size)
+    try:
+        for first in batches:
+            batch = _packed(items[first : first + size])
+            try:
+                futures[first] = executor.submit(_remote, payload, batch, **options)
+            except RuntimeError as error:  # a pool that has lost a worker takes nothing more
+                futures[first] = Future()
+                futures[first].set_exception(error)
+            futures[first].add_done_callback(lambda _, first=first: finished.put(first))
+        for _ in batches:
+            first = finished.get()
+            try:
+                results = cloudpickle.loads(futures.pop(first).result())
+            except Exception as error:
+                results = [_lost(error)] * len(items[first : first + size])
+            yield from enumerate(results, first)
+    finally:
+        for future in futures.values():
+            future.cancel()
+
+
+def _attempt[T, R](function: Callable[[T], R], item: T) -> R | Failure:
+    try:
+        return function(item)
+    except Exception as error:
+        return Failure(error)
+
+
+def _lost(cause: Exception) -> Failure:
+    error = HeldoutError(
+        f"A worker gave no result: {type(cause).__name__}: {cause}\n"
+        "See that the workers have enough memory, and the same packages and modules as here."
+    )
+    error.__cause__ = cause
+    return Failure(error)
+
+
+def _packed(value: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except Exception as error:
+        raise DataError(
+            f"A task cannot be sent to the executor: {error}.\nKeep open files, connections and "
+            "locks out of what the mechanisms refer to, or run without executor=."
+        ) from error
 
 
 @lru_cache(maxsize=4)
@@ -73,9 +188,15 @@ def _unpacked(payload: bytes) -> Any:
     return cloudpickle.loads(payload)
 
 
-def _remote(payload: bytes, item: bytes) -> bytes:
-    with single_threaded_blas():
-        return cloudpickle.dumps(_unpacked(payload)(cloudpickle.loads(item)))
+def _remote(payload: bytes, batch: bytes) -> bytes:
+    attempt = partial(_attempt, _unpacked(payload))
+    results = [_with_cores(1, attempt, item) for item in cloudpickle.loads(batch)]
+    for result in results:
+        if isinstance(result, Failure) and not isinstance(result.error, HeldoutError):
+            result.error.add_note(
+                "On a worker:\n" + "".join(traceback.format_exception(result.error))
+            )
+    return cloudpickle.dumps(results)
 
 
 def shown[T](items: Iterable[T], total: int, description: str, progress: bool) -> Iterable[T]:

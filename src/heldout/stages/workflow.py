@@ -8,8 +8,10 @@ from heldout.errors import DataError
 from heldout.model.mechanism import Mechanisms
 from heldout.scoring.ladder import DEFAULT_BUDGET
 from heldout.stages.assessment import Assessment
-from heldout.stages.fitting import StorePath, fit
-from heldout.stages.forecast import Forecast, require_outcomes
+from heldout.stages.fitting import fit
+from heldout.stages.forecast import Forecast, Names, check_scoring, chosen, revealing
+from heldout.stages.planning import require_study
+from heldout.store import DEFAULT_STORE, StorePath
 from heldout.study import Study
 
 
@@ -17,8 +19,9 @@ def assess(
     study: Study,
     mechanisms: Mechanisms,
     seed: int | None = 0,
-    store: StorePath = ".heldout",
+    store: StorePath = DEFAULT_STORE,
     *,
+    holdouts: Names = None,
     budget: int = DEFAULT_BUDGET,
     executor: Any = None,
     progress: bool | None = None,
@@ -28,10 +31,13 @@ def assess(
 
     The arguments are those of `fit` and `Forecast.score`.
     """
-    if isinstance(study, Study):
-        require_outcomes(study)
+    require_study(study)
+    check_scoring(budget, executor)
+    holdouts = None if holdouts is None else chosen(holdouts, list(study.held_out), "holdout")
+    revealing(study, holdouts)
     fitted = fit(study, mechanisms, seed, store, executor=executor, progress=progress, **sampling)
-    return fitted.predict().score(budget=budget, executor=executor, progress=progress)
+    forecast = fitted.predict()
+    return forecast.score(holdouts=holdouts, budget=budget, executor=executor, progress=progress)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

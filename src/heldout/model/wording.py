@@ -1,0 +1,62 @@
+"""A model's priors in words, for the plan."""
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+
+from heldout.model.batched import GRAPH_LOCK, Tensor, evaluate
+from heldout.model.graph import Graph, is_random
+from heldout.study.columns import listing
+
+
+def describe_priors(graph: Graph) -> dict[str, str]:
+    """Each parameter's prior, such as ``Normal(0, spread), one per animal``, and each potential."""
+    model, found = graph.model, {}
+    named = {*model.free_RVs, *model.deterministics}
+    with GRAPH_LOCK:
+        for p in graph.parameters:
+            text = _distribution(p.rv, named)
+            if p.levels:
+                text += f", one per {' and '.join(p.levels.values())}"
+            elif p.shape:
+                text += f", {' by '.join(map(str, p.shape))} of them"
+            found[p.name] = text
+        for potential in model.potentials:
+            found[potential.name] = f"a term added to the log prior, {_argument(potential, named)}"
+    return found
+
+
+def _distribution(rv: Tensor, named: set[Tensor]) -> str:
+    op = rv.owner.op
+    family = getattr(op, "_print_name", [type(op).__name__.removesuffix("RV")])[0]
+    inputs = [v for v in rv.owner.inputs if isinstance(v, TensorVariable)]
+    if getattr(op, "signature", None) or getattr(op, "extended_signature", None):
+        inputs = list(op.dist_params(rv.owner))
+    else:  # leave out the size
+        inputs = [v for v in inputs if not (v.ndim == 1 and v.dtype == "int64")]
+    # PyMC keeps these with other parameters than users give it.
+    base = family.removeprefix("Truncated")
+    if base == "HalfNormal":
+        inputs = inputs[1:]
+    elif base in ("Gamma", "Exponential"):
+        scale = int(base == "Gamma")
+        inputs[scale] = 1 / inputs[scale]
+    return f"{family}({', '.join(_argument(v, named) for v in inputs)})"
+
+
+def _argument(variable: Tensor, named: set[Tensor]) -> str:
+    while variable not in named and type(getattr(variable.owner, "op", None)).__name__ in (
+        "DimShuffle",
+        "Alloc",
+    ):
+        variable = variable.owner.inputs[0]
+    if variable in named:
+        return str(variable.name)
+    if is_random(variable):
+        return _distribution(variable, named)
+    parents = [v for v in ancestors([variable], blockers=named) if v in named or is_random(v)]
+    if parents:
+        return f"a function of {' and '.join(sorted(v.name or 'a draw' for v in parents))}"
+    values = np.ravel(evaluate([variable])[0])
+    words = [f"{value:.6g}" for value in values[: 1 if (values == values[:1]).all() else None]]
+    return words[0] if len(words) == 1 else f"[{listing(words, 8)}]"

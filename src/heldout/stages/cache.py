@@ -1,0 +1,89 @@
+"""Finished fits in the store. Each is what a fresh run would give, or it is not used."""
+
+import hashlib
+import json
+import warnings
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from heldout import __version__, netcdf
+from heldout.errors import HeldoutError
+from heldout.model.bound import BoundMechanism
+from heldout.model.density import LogPosterior
+from heldout.model.fingerprint import digest, record_fingerprint
+from heldout.model.posterior import Posterior
+from heldout.model.sampling import Sampler
+from heldout.scoring.laws import Array
+
+_LIBRARIES = ("pymc", "pytensor", "nutpie", "arviz", "numba", "numpy", "scipy", "pandas", "xarray")
+_CHECKED_DRAWS = 8
+
+
+@cache
+def _installed() -> tuple[tuple[str, str], ...]:
+    return tuple((name, version(name)) for name in _LIBRARIES)
+
+
+def versions() -> dict[str, str]:
+    return {"heldout": __version__} | dict(_installed())
+
+
+@cache
+def _source() -> str:
+    """The code that samples, since a version number stays the same between releases."""
+    package = Path(__file__).parents[1]
+    files = sorted(f for part in ("model", "ode") for f in (package / part).rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def fit_path(folder: Path, bound: BoundMechanism, sampler: Sampler, seed: int) -> Path:
+    """Named for everything that the draws depend on."""
+    model = bound.fingerprint, record_fingerprint(bound.calibration.graph)
+    settings = asdict(sampler), seed, bound.mechanism.multistart
+    return folder / f"{digest(model, settings, versions(), _source())[:40]}.fit.nc"
+
+
+def _densities(bound: BoundMechanism, posterior: Posterior) -> Array:
+    """The log posterior at a few draws: it shows a change that a fingerprint cannot see."""
+    x = posterior.flat[:: len(posterior.flat) // _CHECKED_DRAWS or 1]
+    return LogPosterior(bound)(x)
+
+
+def _checksum(posterior: Posterior) -> str:
+    groups = (posterior.draws, posterior.prior, posterior.sample_stats)
+    arrays = [group[name].values for group in groups for name in sorted(map(str, group))]
+    return digest(posterior.position, *arrays, json.dumps(posterior.diagnostics))
+
+
+def save_fit(path: Path, bound: BoundMechanism, posterior: Posterior) -> None:
+    tree = posterior.to_tree()
+    densities = json.dumps(_densities(bound, posterior).tolist())
+    tree.attrs |= {"densities": densities, "checksum": _checksum(posterior)}
+    try:
+        netcdf.write(tree, path, "fit")
+    except HeldoutError as error:  # the draws in memory are worth more than their copy
+        warnings.warn(f'The fit of "{bound.name}" was not stored. {error}', stacklevel=2)
+
+
+def read_fit(path: Path) -> tuple[Posterior, list[float]] | None:
+    """A stored fit and its `_densities`; None if there is none or it is damaged."""
+    try:
+        tree = netcdf.read(path)
+        posterior = Posterior.from_tree(tree)
+        intact = _checksum(posterior) == tree.attrs["checksum"]
+        return (posterior, json.loads(tree.attrs["densities"])) if intact else None
+    except (HeldoutError, KeyError, ValueError, TypeError):
+        return None
+
+
+def load_fit(path: Path, bound: BoundMechanism) -> Posterior | None:
+    """The stored fit, if it is intact and the model still gives its draws the same density."""
+    if (stored := read_fit(path)) is None:
+        return None
+    posterior, densities = stored
+    same = np.allclose(_densities(bound, posterior), densities, rtol=1e-11, atol=1e-11)
+    return posterior if same else None

@@ -1,0 +1,238 @@
+"""The plan: everything that is decided before a held-out outcome is read."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heldout.errors import DataError, HeldoutError
+from heldout.model.bound import BoundMechanism
+from heldout.model.canonical import canonical_fingerprint
+from heldout.model.mechanism import Mechanisms, as_mechanisms
+from heldout.model.reach import digest
+from heldout.model.wording import describe_priors
+from heldout.store.looks import Identity
+from heldout.study import Study
+from heldout.study.columns import labels, listing
+
+type Lines = list[tuple[str, str]]
+
+_WORDS = {
+    "question": "Question",
+    "target": "Target",
+    "population": "Population",
+    "context_of_use": "Context of use",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What will be fitted, forecast and scored. Nothing in it comes from a held-out outcome."""
+
+    parts: dict[str, str]
+    """A digest of each thing that is planned, apart from the mechanisms."""
+    mechanisms: dict[str, dict[str, Any]]
+    """For each one: its ``digest``, ``priors``, and the other ``lines`` that describe it."""
+    study: dict[str, Lines]
+    """The study's declarations in words, by heading."""
+
+    @classmethod
+    def of(cls, bound: dict[str, BoundMechanism]) -> "Plan":
+        study = next(iter(bound.values())).study
+        split = {h.name: digest(h.challenge, _members(study, h.name)) for h in study.holdouts}
+        order = sorted(split, key=split.__getitem__)
+        mechanisms = {
+            name: {
+                "digest": canonical_fingerprint(own, order),
+                "priors": describe_priors(own.whole.graph),
+                "lines": _mechanism_lines(own),
+            }
+            for name, own in bound.items()
+        }
+        return cls(_parts(study, sorted(split.values())), mechanisms, _study_lines(study))
+
+    @property
+    def fingerprint(self) -> str:
+        """Moves with any prior, constant, noise, transform, split, criterion or rival.
+
+        It does not move with comments, names, row order, the seed or the number of draws.
+        """
+        rivals = sorted(own["digest"] for own in self.mechanisms.values())
+        return digest(sorted(self.parts.items()), rivals)
+
+    @property
+    def identity(self) -> Identity:
+        digests = {name: own["digest"] for name, own in self.mechanisms.items()}
+        return Identity(self.fingerprint, self.parts, digests)
+
+    @property
+    def priors(self) -> dict[str, dict[str, str]]:
+        """By mechanism and parameter, such as ``Normal(0, 1)``."""
+        return {name: dict(own["priors"]) for name, own in self.mechanisms.items()}
+
+    @property
+    def sections(self) -> list[tuple[str, Lines]]:
+        """The text as headings, each with its ``(label, text)`` lines."""
+        sections = list(self.study.items())
+        for name, own in self.mechanisms.items():
+            priors = list(own["priors"].items()) or [("Parameters", "none")]
+            lines = [*priors, *own["lines"], ("Fingerprint", own["digest"][:16])]
+            sections.append((f'Mechanism "{name}"', lines))
+        return [(heading, [(a, b) for a, b in lines]) for heading, lines in sections if lines]
+
+    @property
+    def text(self) -> str:
+        """The plan as plain text, to file or circulate before any outcome is seen."""
+        blocks = [f"Plan {self.fingerprint}"]
+        for heading, lines in self.sections:
+            indented = (f"  {name}: {text}".replace("\n", "\n    ") for name, text in lines)
+            blocks.append("\n".join([heading, *indented]))
+        return "\n\n".join(blocks) + "\n"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `text` to a file."""
+        try:
+            Path(path).expanduser().write_text(self.text, "utf-8", "backslashreplace")
+        except OSError as error:
+            raise HeldoutError(
+                f"Could not save {path}: {error.strerror or error}.\n"
+                "Free some space or choose a folder you can write to, and save again."
+            ) from error
+
+    def only(self, names: list[str]) -> "Plan":
+        """The plan with just these rivals."""
+        return replace(self, mechanisms={name: self.mechanisms[name] for name in names})
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Plan":
+        return cls(**json.loads(text))
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def plan(study: Study, mechanisms: Mechanisms) -> Plan:
+    """The plan that `fit` would freeze. It runs the guards, and samples and records nothing."""
+    return Plan.of(checked(study, mechanisms))
+
+
+def bind(study: Study, mechanisms: Mechanisms) -> dict[str, BoundMechanism]:
+    return {name: BoundMechanism(name, m, study) for name, m in as_mechanisms(mechanisms).items()}
+
+
+def checked(study: Study, mechanisms: Mechanisms) -> dict[str, BoundMechanism]:
+    """The mechanisms, bound to the study and past every guard."""
+    require_study(study)
+    if not study.holdouts:
+        raise DataError(
+            "The study has no holdout.\nGive it one, or pass it to heldout.cross_validate."
+        )
+    bound = bind(study, mechanisms)
+    for mechanism in bound.values():
+        mechanism.check()
+    return bound
+
+
+def require_study(study: Study) -> None:
+    if not isinstance(study, Study):
+        raise DataError(f"study is a {type(study).__name__}.\nPass a heldout.Study first.")
+
+
+def _tally(*columns: np.ndarray) -> str:
+    """A digest of how often each combination of labels occurs."""
+    counts = pd.DataFrame(dict(enumerate(columns))).groupby(list(range(len(columns)))).size()
+    return digest(sorted(counts.items()))
+
+
+def _members(study: Study, holdout: str) -> str:
+    rows = study.held_out[holdout] & study.measurement
+    return _tally(labels(study.inputs[study.unit])[rows])
+
+
+def _parts(study: Study, split: list[str]) -> dict[str, str]:
+    fitted, units = ~np.isnan(study.y), labels(study.inputs[study.unit])
+    order = np.lexsort((study.censored[fitted], study.y[fitted]))
+    noise = sorted(json.dumps(own.to_data()) for own in study.noise.values())
+    transforms = [
+        sorted((key, json.dumps(value)) for key, value in own.items() if key not in _NAMING)
+        for own in study.frozen_transforms
+    ]
+    measured = study.measurement
+    contexts = _tally(units[measured], study.contexts[measured]) if study.context else None
+    criteria = sorted({"".join(text.split()) for text in study.criteria})
+    words = [" ".join((getattr(study, name) or "").split()) for name in _WORDS]
+    return {
+        "the calibration outcomes": digest(study.y[fitted][order], study.censored[fitted][order]),
+        "the split": digest(split, contexts),
+        "the noise": digest(noise),
+        "the transforms": digest(transforms),
+        "the primary score": digest(study.primary),
+        "the threshold": digest(study.threshold),
+        "the acceptance criteria": digest(criteria),
+        "the stated purpose": digest(words),
+    }
+
+
+_NAMING = ("column", "description")
+
+
+def _extent(study: Study, rows: np.ndarray) -> str:
+    return f"{rows.sum()} rows, {study.inputs[study.unit][rows].nunique()} units"
+
+
+def _study_lines(study: Study) -> dict[str, Lines]:
+    outcomes = [("Outcome", study.outcome), ("Independent unit", study.unit)]
+    optional = {"Context": study.context, "Groups": ", ".join(study.groups)}
+    outcomes += [(name, text) for name, text in optional.items() if text]
+    for name, noise in study.noise.items():
+        declared = (study.measured_in, study.assay, study.assay_context)
+        known = [str(own[name]) for own in declared if own.get(name)]
+        limits = np.unique(study.limit[(study.observables == name) & ~np.isnan(study.limit)])
+        known += [f"lower limit {listing(f'{v:g}' for v in limits)}"] * bool(len(limits))
+        outcomes.append((f'Observable "{name}"', "; ".join([*known, f"noise {noise.describe()}"])))
+    split = [("Calibration", _extent(study, ~np.isnan(study.y)))]
+    for holdout in study.holdouts:
+        words = [holdout.describe(), holdout.challenge.replace("_", " ")]
+        words += ["units may be in calibration too"] * holdout.same_units
+        words.append(_extent(study, study.held_out[holdout.name] & study.measurement))
+        split.append((f'Holdout "{holdout.name}"', "; ".join(words)))
+    scoring = [("Primary score", study.primary)]
+    if any(noise.family == "bernoulli" for noise in study.noise.values()):
+        scoring.append(("Threshold", f"{study.threshold:g}"))
+    scoring += [("Acceptance criterion", text) for text in study.criteria]
+    return {
+        "Purpose": [
+            (word, text) for name, word in _WORDS.items() if (text := getattr(study, name))
+        ],
+        "Outcomes": outcomes,
+        "Split": split,
+        "Transforms": [(own["transform"], own["description"]) for own in study.frozen_transforms],
+        "Scoring": scoring,
+    }
+
+
+def noise_in_words(bound: BoundMechanism) -> dict[str, str]:
+    """The noise that a mechanism is scored under, by observable."""
+    graph = bound.calibration.graph
+    if graph.is_distribution:
+        own = type(graph.prediction.owner.op).__name__.removesuffix("RV")
+        return dict.fromkeys(bound.noise, f"{own}, returned by the mechanism")
+    return {name: noise.describe() for name, noise in bound.noise.items()}
+
+
+def _mechanism_lines(bound: BoundMechanism) -> Lines:
+    mechanism, lines = bound.mechanism, []
+    if mechanism.noise is not None or bound.calibration.graph.is_distribution:
+        lines.append(("Own noise", "; ".join(dict.fromkeys(noise_in_words(bound).values()))))
+    if mechanism.reason:
+        lines.append(("Reason", mechanism.reason))
+    if mechanism.multistart:
+        lines.append(("Starts", f"the best of {mechanism.multistart} optimisations"))
+    return lines + [("Note", note) for note in mechanism.notes]
