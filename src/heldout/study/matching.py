@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _TOLERANCE = 1e-12  # a spreadsheet keeps 15 digits
 
 
-def _codes(ours: pd.Series, theirs: pd.Series) -> np.ndarray:
+def shared_codes(ours: pd.Series, theirs: pd.Series) -> np.ndarray:
     """One code per distinct value over both columns, whatever type each file gave it."""
     parts = [plain(ours), plain(theirs)]
     values = np.concatenate([numbers(part) for part in parts])
@@ -41,7 +41,7 @@ def match_rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The study's row for each row of ``table``, and a key that replicates share."""
     n = len(study.inputs)
-    codes = np.column_stack([_codes(study.inputs[name], table[name]) for name in compared])
+    codes = np.column_stack([shared_codes(study.inputs[name], table[name]) for name in compared])
     codes[np.flatnonzero(study._kinds == COMMENT)] = -1
     keys = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
     ours, theirs = keys[:n], keys[n:]
