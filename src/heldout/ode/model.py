@@ -129,7 +129,7 @@ class ODEModel:
         columns
             The table's own names for items, as in ``{"time": "day", "id": "animal"}``.
         returning_ids
-            Whether an ID that returns after another is the ``"same"`` individual or a ``"new"`` one.
+            Whether an ID that returns after another is the ``"same"`` person or a ``"new"`` one.
         rtol, atol, max_steps
             Each step's error stays below ``atol + rtol * |state|`` (1e-9 and 1e-6), in at most
             `max_steps` steps (100,000) between one row or dose and the next.

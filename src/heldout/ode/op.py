@@ -14,6 +14,8 @@ from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Op, node_rewriter
 from pytensor.graph.replace import _vectorize_node
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.tensor.basic import Join
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.rewriting.basic import register_canonicalize, register_specialize
 
 from heldout.ode.problem import Problem
@@ -74,6 +76,12 @@ class Solve(Op):
 
 @_vectorize_node.register(Solve)
 def _solve_batch_in_one_call(op: Solve, node: Apply, inputs: Any) -> Apply:
+    maker = inputs.owner.op if inputs.owner else None
+    if isinstance(maker, Blockwise) and isinstance(maker.core_op, Join):
+        # Where only some parameters vary by draw, PyTensor would join them in a Python loop.
+        parts = inputs.owner.inputs
+        batch = pt.broadcast_shape(*(part[..., 0] for part in parts))
+        inputs = pt.concatenate([pt.broadcast_to(p, (*batch, p.shape[-1])) for p in parts], -1)
     return op.make_node(inputs)
 
 

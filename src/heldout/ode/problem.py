@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
+from heldout.cores import local_cores
 from heldout.errors import DataError, SolveError
 from heldout.ode.layout import Status
 from heldout.ode.linking import Linked
@@ -138,7 +138,7 @@ class Problem:
             workspace = np.empty(size)
             function(solver.ctypes.data, workspace.ctypes.data, *addresses, first, last)
 
-        jobs, threads = reports.size, threads or numba.config.NUMBA_NUM_THREADS
+        jobs, threads = reports.size, threads or local_cores()
         done, began = min(jobs, 4), time.perf_counter()
         run(0, done)
         each = (time.perf_counter() - began) / max(done, 1)

@@ -166,12 +166,14 @@ class Equations:
         line in time that feeds a curve is zero, and at each quarter period of a sine.
         """
         g, stops = self.graph, []
-        lines = {node: self._line(node) for node in g.order(roots)}
-        for node, own in lines.items():
-            if own is not None:
-                continue
-            for arg in g.args[node]:
-                if (line := lines[arg]) is None:
+        live = self._liveness(roots)
+        lines = {node: self._line(node) for node in live}
+        for node in [node for node in sorted(live) if lines[node] is None]:
+            curved = [(arg, lines.get(arg)) for arg in g.args[node]]
+            if g.ops[node] == "lt":  # the corner of a min or max
+                curved = [(g.zero, self._line(g.sub(*g.args[node])))]
+            for arg, line in curved:
+                if line is None:
                     continue
                 level = g.zero
                 if g.ops[node] in ("sin", "cos"):
@@ -179,10 +181,37 @@ class Equations:
                     quarter = g.mul(sign, g.const(math.pi / 2))
                     ahead = g.add(g.div(arg, quarter), g.const(1 + 1e-6))
                     level = g.mul(g.apply("floor", ahead), quarter)
-                stops.append(g.div(g.sub(level, line[0]), line[1]))
-            if g.ops[node] == "lt" and (line := self._line(g.sub(*g.args[node]))):  # min or max
-                stops.append(g.div(g.neg(line[0]), line[1]))
+                stop = g.div(g.sub(level, line[0]), line[1])
+                stops.append(g.select(live[node], stop, g.const(math.inf)))
         return stops
+
+    def _liveness(self, roots: Sequence[int]) -> dict[int, int]:
+        """For each node that reads the time, a condition that is false while it is switched off."""
+        g, nodes = self.graph, self.graph.order(roots)
+        if not any(g.kinds[root] & TIME for root in roots):
+            return {}
+        nonzero: dict[int, int] = {}
+        for node in nodes:
+            op, args = g.ops[node], g.args[node]
+            if not g.kinds[node] & (TIME | MOVING):
+                nonzero[node] = node
+            elif op == "mul":
+                nonzero[node] = g.select(nonzero[args[0]], nonzero[args[1]], g.zero)
+            else:
+                nonzero[node] = nonzero[args[0]] if op in ("neg", "div") else g.one
+        live = {root: g.one for root in roots if g.kinds[root] & TIME}
+        for node in reversed(nodes):
+            if node not in live:
+                continue
+            op, args = g.ops[node], g.args[node]
+            gates = [nonzero[node] if op in ("mul", "div") else g.one] * len(args)
+            if op == "select" and not g.kinds[args[0]] & (TIME | MOVING):
+                gates = [g.one, args[0], g.select(args[0], g.zero, g.one)]
+            for arg, gate in zip(args, gates, strict=True):
+                if g.kinds[arg] & TIME:
+                    here = g.select(gate, live[node], g.zero)
+                    live[arg] = g.select(live.get(arg, g.zero), g.one, here)
+        return live
 
     def _add_event(self, event: symbolic.Event) -> tuple[int, ...]:
         """Two kernels: one works out the new values, and the next assigns them."""
