@@ -1,0 +1,7 @@
+"""Polygenic scores as predictors, and families as independent units."""
+
+from heldout.genetics.families import Families
+from heldout.genetics.score import PolygenicScore
+from heldout.genetics.weights import read_weights
+
+__all__ = ["Families", "PolygenicScore", "read_weights"]
