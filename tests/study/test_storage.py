@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytensor.graph.basic import equal_computations
 from scipy import stats
-from study.tables import study, tumours
+from study.tables import HIGH, study, tumours
 
 import heldout as ho
 from heldout import DataError, HeldoutError, netcdf
@@ -186,6 +186,14 @@ def test_outcomes_are_matched_by_inputs_in_any_order():
         np.testing.assert_allclose(opened.y, s.y, rtol=1e-14)
         np.testing.assert_array_equal(opened.censored, s.censored)
         np.testing.assert_array_equal(opened.exclusions, s.exclusions)
+
+
+def test_one_holdout_can_be_revealed_without_the_other():
+    middle = ho.Holdout("middle", "dose == 3", "interpolation")
+    s = study(holdout=[HIGH, middle]).revealing(["middle"])
+    counts = ho.Study.from_tree(s.to_tree(False)).counts
+    assert counts["withheld"].tolist() == [12, 0, 12, 0]
+    assert counts["observations"].tolist() == [36, 24, 0, 12]
 
 
 def test_a_later_table_that_does_not_match():

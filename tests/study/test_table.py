@@ -48,6 +48,8 @@ def test_every_unknown_column_is_listed_with_its_near_match():
 def test_columns_are_found_in_another_case_or_in_the_index():
     table = tumours().rename(columns={"volume": " VOLUME ", "dose": "Dose"}).set_index("animal")
     pd.testing.assert_frame_equal(study(table).design, study().design)
+    design = study(tumours().rename(columns=str.upper)).design_for([0, 1]).drop(columns="dose")
+    assert design["day"].tolist() == [0, 3]
 
 
 @pytest.mark.parametrize(
@@ -117,6 +119,15 @@ def test_a_missing_unit_and_a_bad_noise_column_are_named():
     with pytest.raises(DataError, match="is 0 in row 7"):
         study(table, noise=ho.Normal("sd"))
     assert study(table, noise=ho.Normal("sd", 0.1)).noise["volume"].columns == {"sigma": "sd"}
+
+
+def test_a_word_among_numbers_is_named():
+    table = tumours().astype({"dose": object, "day": object})
+    table.loc[4, "day"] = "#DIV/0!"
+    assert "'day' holds '#DIV/0!' among numbers, in row 4" in study(table).notes[0]
+    table.loc[5, "dose"] = "3 mg"
+    with pytest.raises(DataError, match="'dose' holds '3 mg' among numbers, in row 5"):
+        study(table)
 
 
 def test_censoring_from_cells_a_column_and_a_limit():

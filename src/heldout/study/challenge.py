@@ -109,7 +109,9 @@ def _schedules(study: "Study", mask: np.ndarray) -> set[tuple[float, ...]]:
     if time is None or not doses.any():
         return set()
     items = [
-        np.nan_to_num(numbers(study.inputs[c][doses])) if c else np.zeros(doses.sum())
+        np.nan_to_num(numbers(study.inputs[c][doses]), posinf=0, neginf=0)
+        if c
+        else np.zeros(doses.sum())
         for c in (time, addl, ii)
     ]
     times: dict[int, set[float]] = {}

@@ -60,6 +60,20 @@ def matches(columns: Iterable[Any], name: str) -> list[str]:
     return [c for c in names if header_name(c).casefold() == header_name(name).casefold()]
 
 
+class AnyCase(pd.DataFrame):
+    """A design whose ``["dose"]`` finds DOSE, so a file's letter case cannot break a mechanism."""
+
+    @property
+    def _constructor(self) -> type["AnyCase"]:
+        return AnyCase
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str) and key not in self.columns:
+            found = matches(self.columns, key)
+            key = found[0] if len(found) == 1 else key
+        return super().__getitem__(key)
+
+
 def find(table: pd.DataFrame, name: str) -> str | None:
     """The column with a reserved name such as ``evid``, in any letter case."""
     found = [c for c in table.columns if isinstance(c, str) and c.casefold() == name]

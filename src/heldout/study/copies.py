@@ -5,11 +5,11 @@ within rounding. Nor is a planned input, such as a dose, that noise-free outcome
 """
 
 from collections.abc import Callable
+from math import lgamma
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.special import gammaln
 
 from heldout.study.columns import numbers
 from heldout.study.digits import resolution, significant
@@ -34,7 +34,7 @@ _USUAL: tuple[Curve, ...] = (np.log, np.log10, np.log2, np.log1p, np.exp, lambda
 def _orderings(values: np.ndarray) -> float:
     """The log of the number of ways to deal these values to the rows."""
     counts = np.unique(values, return_counts=True)[1]
-    return float(gammaln(len(values) + 1) - gammaln(counts + 1).sum())
+    return lgamma(len(values) + 1) - sum(lgamma(count + 1) for count in counts.tolist())
 
 
 def _planned(x: np.ndarray) -> bool:

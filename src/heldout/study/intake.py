@@ -31,7 +31,7 @@ from heldout.study.noise import Noise
 if TYPE_CHECKING:
     from heldout.study.study import Study
 
-Table = str | os.PathLike[str] | pd.DataFrame
+type Table = str | os.PathLike[str] | pd.DataFrame
 Wanted = list[tuple[str, str]]
 
 
@@ -42,7 +42,7 @@ def several(given: Any, kind: type, what: str) -> tuple[Any, ...]:
     if odd := [item for item in items if not isinstance(item, kind)]:
         example = {
             "holdout": 'ho.Holdout("high", where="dose > 10", challenge="dose_extrapolation")',
-            "transforms": 'ho.Standardize("age") or heldout.study.Transformer(PCA(2), columns, into="pc")',
+            "transforms": 'ho.Standardize("age") or heldout.study.Transformer(PCA(2), ...)',
         }.get(what, "text")
         raise DataError(f"{what} holds {odd[0]!r}.\nGive a list of items such as {example}.")
     return items
@@ -158,20 +158,23 @@ def check_labels(study: "Study") -> None:
         )
 
 
-def remarks(study: "Study") -> list[str]:
-    """Oddities of the inputs that are no error, for the report."""
+def remarks(study: "Study", holdouts: Sequence[Holdout]) -> list[str]:
+    """Oddities of the inputs, for the report. In a column that must be numbers, they are errors."""
     notes = []
+    unquoted = [h for h in holdouts if not {"'", '"'} & set(h.where or "")]
+    numeric = {name for holdout in unquoted for name in query.columns_in(holdout)}
     for name, column in study.inputs.items():
         if name in (study.unit, *study.groups) or is_numeric(column):
             continue
         words = np.isnan(numbers(column)) & column.notna().to_numpy()
-        if 0 < words.sum() < 0.1 * column.count():
-            if set(np.char.lower(labels(column[words]))) <= MISSING_WORDS:
+        if 0 < words.sum() <= 0.2 * column.count():
+            odd = labels(column[words]).tolist()
+            if {word.casefold() for word in odd} <= MISSING_WORDS:
                 continue
-            notes.append(
-                f"The column {name!r} is read as text, because of {column[words].iloc[0]!r} in "
-                f"{name_rows(words)}."
-            )
+            problem = f"The column {name!r} holds {odd[0]!r} among numbers, in {name_rows(words)}"
+            if name in numeric or name.casefold() == "time":
+                raise DataError(f"{problem}.\nGive a number there, or an empty cell.")
+            notes.append(f"{problem}, so it is read as text.")
     time, evid = find(study.inputs, "time"), find(study.inputs, "evid")
     if time is not None and evid is not None:
         person = study.inputs[find(study.inputs, "id") or study.unit]

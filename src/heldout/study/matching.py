@@ -107,7 +107,7 @@ def outcomes_from(study: "Study", data: Any) -> tuple[np.ndarray, np.ndarray]:
     wanted = [(name, "an input of the forecast") for name in compared]
     if isinstance(data, type(study)):
         units = [(data.measured_in.get(k), v) for k, v in study.measured_in.items()]
-        if data.blind or any(a and b and a != b for a, b in units):
+        if data.withheld or any(a and b and a != b for a, b in units):
             raise DataError(
                 "That study is blinded, or is in other units of measure than the forecast.\n"
                 "Pass the table that has the held-out outcomes."

@@ -8,7 +8,7 @@ import numpy as np
 from heldout.errors import DataError
 
 # The op's parameters as users know them, where they differ from what `.dist` takes first.
-_SHOWN = {
+_SHOWN: dict[str, Any] = {
     "HalfNormal": lambda loc, scale: [scale],
     "Gamma": lambda shape, scale: [shape, 1 / scale],
     "Exponential": lambda scale: [1 / scale],

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 _PLAIN = (
     *("outcome", "unit", "observable", "context", "censoring", "measured_in", "question"),
     *("target", "population", "context_of_use", "primary", "threshold", "challenges", "assay"),
-    *("assay_context", "conversions", "blind", "_reading", "_duplicates", "_limit_columns"),
+    *("assay_context", "conversions", "_reading", "_duplicates", "_limit_columns"),
     *("_not_copies",),
 )
-_TUPLES = ("groups", "criteria", "outcome_copies", "frozen_transforms", "_notes")
+_TUPLES = ("groups", "criteria", "outcome_copies", "frozen_transforms", "withheld", "_notes")
 _DIM = "input_row"
 
 

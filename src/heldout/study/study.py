@@ -22,7 +22,7 @@ from heldout.study import (
     rows,
     storage,
 )
-from heldout.study.columns import as_levels, label, labels, listing, require, suggest
+from heldout.study.columns import AnyCase, as_levels, label, labels, listing, require, suggest
 from heldout.study.duplicates import check_duplicates
 from heldout.study.holdout import Holdout
 from heldout.study.intake import Table, several
@@ -119,7 +119,7 @@ class Study:
         self.primary, self.threshold = primary, threshold
         self.criteria: tuple[str, ...] = several(criteria, str, "criteria")
         self._check_plan()
-        self.blind = False
+        self.withheld: tuple[str, ...] = ()
         self.outcome_copies: tuple[str, ...] = ()
         self.conversions: dict[str, list[dict[str, Any]]] = {}
         self._transforms: tuple[Transform, ...] | None = several(
@@ -141,7 +141,7 @@ class Study:
             )
         self._set_rows(rows.classify(self.inputs, observable, comment))
         intake.check_labels(self)
-        self._notes = (*notes, *intake.remarks(self))
+        self._notes = (*notes, *intake.remarks(self, holdouts))
         self.noise = self._noise_by_observable(noise)
         self._scale, self._offset = np.ones(len(table)), np.zeros(len(table))
         declared = {"measured_in": measured_in, "assay": assay, "assay_context": assay_context}
@@ -212,9 +212,7 @@ class Study:
         self.y = _frozen(np.where(self.measurement, y, np.nan))
         self.censored = _frozen(np.where(np.isnan(self.y), 0, censored).astype(np.int8))
         self.limit = _frozen(np.where(self.censored == 1, self.y, self._declared_limit))
-        absent: Any = rows.MISSING
-        if self.blind:
-            absent = np.where(self.calibration, rows.MISSING, rows.WITHHELD)
+        absent = np.where(self._hidden(), rows.WITHHELD, rows.MISSING)
         self.exclusions = _frozen(
             np.where(self.measurement & np.isnan(self.y), absent, self._kinds)
         )
@@ -248,6 +246,10 @@ class Study:
         if self.holdouts:
             self._find_copies()
             intake.split_columns(self, holdouts)
+        if leaked := [name for name in self.groups if name in self.outcome_copies]:
+            raise LeakageError(
+                f"The group column {leaked[0]!r} is a copy of the outcome.\nLeave it out of groups."
+            )
         outcomes.check_noise(self, self.noise)
         if not self._duplicates:
             check_duplicates(self)
@@ -322,11 +324,11 @@ class Study:
             kept = np.unique(levels.codes[levels.codes >= 0])
             codes = np.where(levels.codes < 0, -1, np.searchsorted(kept, levels.codes))
             part[name] = pd.Categorical.from_codes(codes, levels.categories.take(kept))
-        return part
+        return AnyCase(part)
 
     def split(self, holdouts: Holdout | Iterable[Holdout]) -> "Study":
         """The same table and declarations under another split, with transforms learnt again."""
-        study = copy.copy(self)
+        study = self.with_outcomes(self.y, self.censored)
         study._split(self._check_holdouts(holdouts))
         return study
 
@@ -339,21 +341,36 @@ class Study:
                 f"{len(self.y)} rows.\nGive one per row of the table, NaN where there is none."
             )
         study = copy.copy(self)
-        study.blind = False
+        study.withheld = ()
         study._set_outcomes(np.asarray(y, dtype=float), flags)
+        return study
+
+    def revealing(self, holdouts: Iterable[str]) -> "Study":
+        """The same frozen study with nothing in it about the outcomes of any other holdout."""
+        shown = set(holdouts) - set(self.withheld)
+        study = copy.copy(self)
+        study.withheld = tuple(name for name in self.held_out if name not in shown)
+        hidden = study._hidden()
+        study._set_outcomes(np.where(hidden, np.nan, self.y), self.censored)
+        # Transforms may hold genotypes, which workers and saved forecasts have no use for.
+        study._transforms, study._relatedness = None if self.frozen_transforms else (), None
+        seen = self.measurement & ~hidden
+        emptied = {name: storage.only_on(self.inputs[name], seen) for name in self.outcome_copies}
+        study.inputs, study.design = self.inputs.assign(**emptied), self.design.assign(**emptied)
         return study
 
     def blinded(self) -> "Study":
         """The same frozen study with nothing in it about the held-out outcomes."""
-        study = copy.copy(self)
-        study.blind = True
-        study._set_outcomes(np.where(self.calibration, self.y, np.nan), self.censored)
-        # Transforms may hold genotypes, which workers and saved forecasts have no use for.
-        study._transforms, study._relatedness = None if self.frozen_transforms else (), None
-        seen = self.calibration & self.measurement
-        emptied = {name: storage.only_on(self.inputs[name], seen) for name in self.outcome_copies}
-        study.inputs, study.design = self.inputs.assign(**emptied), self.design.assign(**emptied)
-        return study
+        return self.revealing(())
+
+    @property
+    def blind(self) -> bool:
+        """Whether every holdout's outcomes are withheld."""
+        return bool(self.withheld) and len(self.withheld) == len(self.held_out)
+
+    def _hidden(self) -> np.ndarray:
+        masks = [self.held_out[name] for name in self.withheld]
+        return self.measurement & np.any(masks, axis=0)
 
     def unblinded(self, data: "Table | Study") -> "Study":
         """The same frozen study with its held-out outcomes taken from ``data``.

@@ -14,7 +14,7 @@ from heldout.study.columns import BELOW_LIMIT, MISSING_WORDS, label
 from heldout.study.files.grid import Grid, key
 
 _MISSING_LABELS = frozenset({"", ".", "NA", "N/A", "#N/A", "NaN", "<NA>"})
-_SPACING = "[ '’\xa0\u202f]"
+_SPACING = "[ '’]"
 _EXPONENT = r"(?:[eE][-+−]?\d+|[dD][-+]\d+)?"
 
 
@@ -27,9 +27,7 @@ def _notation(decimal: str, thousands: str) -> re.Pattern[str]:
 
 _NOTATIONS = {".": _notation(".", ","), ",": _notation(",", ".")}
 _PLAIN = {
-    mark: str.maketrans(
-        {mark: ".", "−": "-", "d": "e", "D": "e"} | dict.fromkeys(f"{other} '’\xa0\u202f")
-    )
+    mark: str.maketrans({mark: ".", "−": "-", "d": "e", "D": "e"} | dict.fromkeys(f"{other} '’"))
     for mark, other in (".,", ",.")
 }
 
@@ -124,13 +122,16 @@ def _convert(column: _Column, decimal: str) -> pd.Series:
     numbers = [_number(cell, decimal) for cell in column.values]
     numeric = all(isinstance(number, int | float) for number in numbers)
     if numeric and (column.is_number or not _are_labels(column, numbers)):
-        whole = all(isinstance(n, int) and abs(n) < 2**53 for n in numbers)
+        whole = all(
+            (isinstance(n, int) or (column.is_label and n.is_integer())) and abs(n) < 2**53
+            for n in numbers
+        )
         if whole and column.codes.min() >= 0:
             return pd.Series(np.array(numbers, dtype=np.int64)[column.codes])
         return pd.Series(np.array([*numbers, np.nan], dtype=float)[column.codes])
     censored = None not in numbers and any(isinstance(n, int | float) and n == n for n in numbers)
     present = [cell for cell in column.values if not _is_missing(cell)]
-    truth = {"true": True, "false": False}
+    truth: dict[str, Any] = {"true": True, "false": False}
     if all(str(cell).casefold() in truth for cell in present):
         values = [truth.get(cell.casefold(), np.nan) for cell in column.values]
     elif column.is_number or (censored and not numeric and not column.is_label):

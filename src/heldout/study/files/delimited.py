@@ -10,14 +10,14 @@ from pathlib import Path
 import charset_normalizer
 
 from heldout.errors import DataError
-from heldout.study.files.grid import HEAD, Grid, find_header, key
+from heldout.study.files.grid import HEAD, Grid, find_header, key, tidy
 from heldout.study.limits import LIMITS, check_size
 
 # In order of preference: a comma may also be a decimal mark, and a space part of a label.
 _SEPARATORS = "\t;|, "
 # In order of preference. Left to rank code pages itself, the detector misreads a lone µ or −.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_PADDING = " \t\r\n\xa0\u200b\u202f\ufeff\x1a"
+_PADDING = " \t\r\n\ufeff\x1a"
 
 
 def _decode(file: Path, encoding: str | None) -> str:
@@ -82,7 +82,7 @@ def _separator(text: str, expected: set[str]) -> str:
 
 def read(file: Path, encoding: str | None, expected: set[str]) -> Grid:
     """Split a text file into cells."""
-    text = _decode(file, encoding).lstrip("\ufeff")
+    text = tidy(_decode(file, encoding)).lstrip("\ufeff")
     check_size(file.name, rows=max(text.count("\n"), text.count("\r")) - HEAD)
     if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text):  # Excel's own hint
         separator, text = declared[1], text[declared.end() :]
@@ -107,7 +107,7 @@ def read(file: Path, encoding: str | None, expected: set[str]) -> Grid:
                 check_size(file.name, len(grid.rows), max(len(row), cells // len(grid.rows) + 1))
     except csv.Error as error:
         raise DataError(
-            f"The {grid.where(error.args[0])} cannot be split into cells: {error.__cause__}.\n"
+            f"In {grid.where(error.args[0])}, the cells cannot be split: {error.__cause__}.\n"
             'Close every quote, and write a quote inside a cell as "".'
         ) from error
     return grid

@@ -1,6 +1,7 @@
 """Finding the table in a grid of cells: its header, its rows, and what surrounds them."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,10 @@ from heldout.study.limits import check_size
 HEAD = 200  # rows in which the header and separator are looked for
 
 _NUMBER = re.compile(r"[-+−<>]?\s*[.,]?\d[\d.,]*(?:[eEdD][-+]?\d+)?")
+_LOOKALIKES = {0xA0: " ", 0x202F: " ", 0x200B: None} | {
+    0xFEE0 + ord(character): character
+    for character in "0123456789.-"  # full-width forms
+}
 _SUMMARY = re.compile(r"(?:(?:grand |sub)?totals?|sum|mean|average|median|sd)\s*:?", re.IGNORECASE)
 
 
@@ -32,6 +37,11 @@ class Grid:
     def where(self, line: int) -> str:
         """A line as the user's editor numbers it."""
         return f"{'line' if self.separator else 'row'} {line} of {self.name}"
+
+
+def tidy(text: str) -> str:
+    """One spelling for characters that look alike, so that a unit cannot split in two."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text).translate(_LOOKALIKES)
 
 
 def key(name: Any) -> str:
@@ -107,7 +117,7 @@ def _body(grid: Grid, start: int) -> tuple[list[list[Any]], list[int]]:
             and not any(map(_is_number, _filled(row[2:]) if row[0] != "TABLE" else ()))
         ):
             reason = "a remark"
-        elif many and row in titles:
+        elif many and (row in titles or row == ["```"]):
             reason = "a title"
         else:
             keep.append(index)
@@ -120,7 +130,7 @@ def _body(grid: Grid, start: int) -> tuple[list[list[Any]], list[int]]:
         alike = sum(first in rows[index] for index in keep[-HEAD:])
         if isinstance(first, str) and _SUMMARY.fullmatch(first) and alike == 1:
             raise DataError(
-                f"The {grid.where(lines[keep[-1]])} starts with {first!r}, so it looks like a "
+                f"In {grid.where(lines[keep[-1]])}, {first!r} looks like the start of a "
                 "summary.\nDelete it, leaving one row per measurement or dose."
             )
     for reason, numbers in skipped.items():
@@ -154,7 +164,7 @@ def _even(grid: Grid, header: list[Any], rows: list[list[Any]], lines: list[int]
                 ",": "Quote any cell that holds a comma, such as a decimal comma.",
             }.get(grid.separator or "", "Give every column a name, or delete the extra cells.")
             raise DataError(
-                f"The {grid.where(line)} has {len(row)} cells under a header of {width}.\n{remedy}"
+                f"In {grid.where(line)}, {len(row)} cells lie under a header of {width}.\n{remedy}"
             )
         if len(row) < width and grid.separator and _filled(header[len(row) :]):
             short.append((line, len(row)))

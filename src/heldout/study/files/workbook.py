@@ -10,7 +10,7 @@ from typing import Any
 
 from heldout.errors import DataError
 from heldout.study.columns import listing, suggest
-from heldout.study.files.grid import HEAD, Grid, key
+from heldout.study.files.grid import HEAD, Grid, key, tidy
 from heldout.study.limits import check_size
 
 _FORMULA = object()
@@ -21,7 +21,7 @@ def _value(cell: Any) -> Any:
     if cell.data_type == "f":
         return _FORMULA
     if isinstance(value, str):
-        return value.strip()
+        return tidy(value).strip()
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int) and re.fullmatch("00+", cell.number_format or ""):
