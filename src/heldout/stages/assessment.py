@@ -2,7 +2,8 @@
 
 import json
 import os
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,29 @@ import pandas as pd
 import xarray as xr
 
 from heldout import netcdf
+from heldout.checks import breakdown
+from heldout.checks.criteria import accepted
+from heldout.checks.outside import OutsideForecast
+from heldout.checks.power import power_table
+from heldout.checks.sample import Sample
 from heldout.errors import DataError
 from heldout.scoring.laws import Array
-from heldout.stages import summary
+from heldout.stages import outside_scores
+from heldout.stages.calibration_fit import calibration_fit
 from heldout.stages.forecast import Forecast
 from heldout.stages.scores import row_uniforms, score_part
-from heldout.stages.tasks import wants_progress
+from heldout.stages.summary import Parts, select, with_summaries
+from heldout.stages.tasks import subseed, wants_progress
 from heldout.study import Study
+
+
+def _table(name: str, doc: str) -> Any:
+    return property(lambda self: self.tables[name].copy(), doc=doc)
+
+
+def _stacked(frames: dict[tuple[str, str], pd.DataFrame]) -> pd.DataFrame:
+    whole = pd.concat(frames, names=["mechanism", "holdout"])
+    return whole.reset_index(["mechanism", "holdout"]).reset_index(drop=True)
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +48,8 @@ class Assessment:
     """For each row of `units`, its loadings on the Monte Carlo errors that units share."""
     looks: dict[str, dict[str, Any]]
     """For each holdout, as JSON data: its ``status``, and what the record says of earlier looks."""
+    outside: Parts = field(default_factory=dict)
+    """Forecasts made elsewhere, by name and holdout."""
 
     @classmethod
     def of(
@@ -49,46 +68,100 @@ class Assessment:
             if not np.isnan(study.y[study.held_out[h]]).all()
         }
 
-        def stacked(table: str) -> pd.DataFrame:
-            frames = {key: getattr(found, table) for key, found in scores.items()}
-            whole = pd.concat(frames, names=["mechanism", "holdout"])
-            return whole.reset_index(["mechanism", "holdout"]).reset_index(drop=True)
-
-        tables = {"points": stacked("points"), "units": stacked("units")}
+        tables = {
+            table: _stacked({key: getattr(found, table) for key, found in scores.items()})
+            for table in ("points", "units")
+        }
+        tables["calibration_fit"] = calibration_fit(fit.frozen)
         shared = np.vstack([found.shared for found in scores.values()])
-        status = {holdout: look["status"] for holdout, look in looks.items()}
-        return cls(
-            forecast, summary.with_summaries(forecast, tables, shared, u, status), shared, looks
+        return cls(forecast, tables, shared, looks)._summarised(u)
+
+    def _summarised(self, u: Array) -> "Assessment":
+        status = {holdout: look["status"] for holdout, look in self.looks.items()}
+        given = self.forecast, self.parts, self.tables, self.shared_errors, u, status
+        return replace(self, tables=with_summaries(*given))
+
+    def with_outside(self, forecasts: Mapping[str, OutsideForecast]) -> "Assessment":
+        """This assessment with forecasts made elsewhere among the rivals, by name.
+
+        Each joins the holdouts that it has rows for, and is marked as not fitted here.
+        """
+        u = row_uniforms(self.study, self.forecast.fit.seed)
+        added, tables, shared = outside_scores.with_outside(
+            self.study, forecasts, self.parts, self.tables, self.shared_errors, u
         )
+        joined = replace(self, tables=tables, shared_errors=shared, outside=self.outside | added)
+        return joined._summarised(u)
+
+    @property
+    def parts(self) -> Parts:
+        """Every forecast in the tables, by mechanism and holdout."""
+        return self.forecast.parts | self.outside
 
     @property
     def study(self) -> Study:
         return self.forecast.study
 
-    @property
-    def points(self) -> pd.DataFrame:
-        """One row per mechanism and scored row."""
-        return self.tables["points"].copy()
+    points = _table("points", "One row per mechanism and scored row.")
+    units = _table("units", "One row per mechanism and held-out unit, with its joint log score.")
+    summary = _table("summary", "One row per mechanism and holdout.")
+    observables = _table("observables", "Errors in each observable's own units.")
+    intervals = _table("intervals", "Errors and accuracies with intervals that resample units.")
+    reliability = _table("reliability", "For binary outcomes, observed shares by probability.")
+    comparison = _table("comparison", "One row per holdout, metric and ordered pair.")
+    comparison_by_context = _table("comparison_by_context", "The same within each context.")
+    claims = _table("claims", "What each holdout allows one to say, in words.")
+    findings = _table("findings", "Each check against the replicates, and what it found.")
+    coverage = _table("coverage", "Coverage and width of the 50, 80 and 95% intervals.")
+    pit_ecdf = _table("pit_ecdf", "The ECDF of the PIT, with its simultaneous 95% envelope.")
+    variance = _table("variance", "Shares of variance from noise, individuals and parameters.")
+    parameters = _table("parameters", "Which parameters were informed, and which matter.")
+    calibration_fit = _table("calibration_fit", "PSIS-LOO on calibration rows: no validation.")
+    criteria = _table("criteria", "Each acceptance criterion: met, not met or cannot tell.")
 
     @property
-    def units(self) -> pd.DataFrame:
-        """One row per mechanism and held-out unit: the joint log score of its rows."""
-        return self.tables["units"].copy()
+    def accepted(self) -> bool:
+        """Whether each scored holdout's first-ranked mechanism meets every criterion."""
+        return accepted(self.tables["criteria"])
 
     @property
-    def summary(self) -> pd.DataFrame:
-        """One row per mechanism and holdout."""
-        return self.tables["summary"].copy()
+    def members(self) -> pd.DataFrame:
+        """Which units were in calibration, and which in each holdout."""
+        return breakdown.members(self.study)
 
     @property
-    def comparison(self) -> pd.DataFrame:
-        """One row per holdout, metric and ordered pair of mechanisms."""
-        return self.tables["comparison"].copy()
+    def power(self) -> pd.DataFrame:
+        """How well the scored rows could have told the rivals apart; see `Forecast.power`."""
+        return self._power.copy()
 
-    @property
-    def observables(self) -> pd.DataFrame:
-        """One row per mechanism, holdout and observable: errors in that observable's own units."""
-        return self.tables["observables"].copy()
+    @cached_property
+    def _power(self) -> pd.DataFrame:
+        return power_table(self.forecast, scored=True)
+
+    def breakdown(self, by: str, bins: int | None = None) -> pd.DataFrame:
+        """Scores and residuals by an input column, or by "unit", "observable" or "context".
+
+        A number with more than ``bins`` values is cut into that many bins of equal count; by
+        default, one with more than 24 values into 8.
+        """
+        return self._from_samples(lambda sample, _: breakdown.breakdown(sample, by, bins))
+
+    def vpc(
+        self, along: str | None = None, by: str | None = None, bins: int | None = 8
+    ) -> pd.DataFrame:
+        """A visual predictive check: the outcomes' percentiles in bins of ``along``, by ``by``.
+
+        ``along`` is by default the dose or time with the most values.
+        """
+        return self._from_samples(lambda sample, h: breakdown.vpc(sample, h, along, by, bins))
+
+    def _from_samples(self, make: Callable[[Sample, str], pd.DataFrame]) -> pd.DataFrame:
+        seed, frames = self.forecast.fit.seed, {}
+        u = row_uniforms(self.study, seed)
+        for (name, h), part in self.parts.items():
+            if len(own := select(self.tables["points"], name, h)):
+                frames[name, h] = make(Sample(self.study, part, own, u, subseed(seed, name, h)), h)
+        return _stacked(frames)
 
     @cached_property
     def data(self) -> xr.DataTree:
@@ -101,6 +174,9 @@ class Assessment:
         for name, table in self.tables.items():
             tree[f"tables/{name}"] = netcdf.frame_to_dataset(table, "entry")
         tree["errors"] = xr.Dataset({"shared": (("unit", "source"), self.shared_errors)})
+        tree.attrs["outside"] = json.dumps(list(self.outside))
+        for (name, holdout), part in self.outside.items():
+            tree[f"outside/{safe(holdout)}/{safe(name)}"] = part
         for (name, holdout), part in self.forecast.parts.items():
             for group, dataset in self._predictive_groups(name, part).items():
                 tree[f"holdouts/{safe(holdout)}/{safe(name)}/{group}"] = dataset
@@ -141,12 +217,17 @@ class Assessment:
 
     @classmethod
     def from_tree(cls, tree: xr.DataTree) -> "Assessment":
+        safe = netcdf.safe_name
         tables = {n: netcdf.dataset_to_frame(node) for n, node in tree["tables"].children.items()}
         return cls(
             Forecast.from_tree(tree),
             tables,
             tree["errors"]["shared"].values,
             json.loads(tree.attrs["looks"]),
+            {
+                (name, h): tree[f"outside/{safe(h)}/{safe(name)}"].to_dataset()
+                for name, h in json.loads(tree.attrs.get("outside", "[]"))
+            },
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -170,7 +251,7 @@ class Assessment:
         return write_report(self, path, title=title, judgements=judgements)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write every table as .xlsx or as a folder of CSV files, or the summary as .md or .json."""
+        """Write every table as .xlsx or a folder of CSV files, or the summary as .md or .json."""
         from heldout.report.export import export
 
         return export(self, path)

@@ -1,63 +1,244 @@
-"""Totals over units and rows, and differences between mechanisms."""
+"""From the scores of rows and units to every other table. It needs none of the user's code."""
 
-from itertools import permutations
+from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import xarray as xr
 
-from heldout import metrics
+from heldout.checks import claims, criteria, findings, uncertainty
+from heldout.checks.accuracy import BINARY, QUANTITATIVE, accuracy, is_binary
+from heldout.checks.comparison import BETTER, UnitScores, comparison
+from heldout.checks.sample import Sample, is_joint
+from heldout.checks.tables import COLUMNS, table
+from heldout.scoring import replicates
 from heldout.scoring.laws import Array
+from heldout.scoring.paired import stacking_weights
 from heldout.scoring.weights import total_mcse
+from heldout.scoring.whitening import decorrelate
 from heldout.stages.forecast import Forecast
+from heldout.stages.tasks import single_threaded_blas, subseed
 
-KEYS = ["mechanism", "holdout"]
+type Parts = dict[tuple[str, str], xr.Dataset]
+type Rows = list[dict[str, Any]]
+
+_WHOLE_COVARIANCE_ROWS = 400
+"""Up to this many rows, a holdout's Mahalanobis distance also uses covariances between units."""
+_COUNTS = ("n_units", "n_contexts", "n_rows", "n_censored", "n_unresolved")
+
+
+def select(frame: pd.DataFrame, name: str, holdout: str) -> pd.DataFrame:
+    return frame[(frame["mechanism"] == name) & (frame["holdout"] == holdout)]
 
 
 def with_summaries(
     forecast: Forecast,
+    parts: Parts,
     tables: dict[str, pd.DataFrame],
     shared: Array,
     u: Array,
     status: dict[str, str],
 ) -> dict[str, pd.DataFrame]:
-    """``tables`` (points and units) with every table that is derived from them."""
-    points, units = tables["points"], tables["units"]
-    errors = []
-    for (name, holdout, label), own in points.groupby([*KEYS, "observable"], sort=False):
-        own = own[own["censored"] == 0]
-        mse = metrics.mse(own["observed"], own["predicted"]) if len(own) else np.nan
-        errors.append((name, holdout, label, len(own), mse, np.sqrt(mse)))
-    observables = pd.DataFrame(errors, columns=[*KEYS, "observable", "n_measured", "mse", "rmse"])
-    rows = []
-    for (name, holdout), own in units.groupby(KEYS, sort=False):
-        z = points.loc[
-            (points["mechanism"] == name) & (points["holdout"] == holdout), "z"
-        ].to_numpy()
-        rows.append(
-            {
-                "mechanism": name,
-                "holdout": holdout,
-                "status": status[holdout],
-                "log_score": own["log_score"].to_numpy().sum(),
-                "mcse": total_mcse(own["mcse"].to_numpy(), shared[own.index]),
-                "sum_z2": (z**2).sum(),
-                "mean_z2": (z**2).mean(),
-            }
-        )
-    differences = []
-    for holdout, own in units.groupby("holdout", sort=False):
-        wide = own.pivot(index="unit", columns="mechanism", values="log_score")
-        for name, rival in permutations(wide.columns, 2):
-            d = (wide[name] - wide[rival]).to_numpy()
-            half = stats.t.ppf(0.975, len(d) - 1) * stats.sem(d) * len(d) if len(d) > 1 else np.nan
-            differences.append(
-                (holdout, "log_score", name, rival, d.sum(), d.sum() - half, d.sum() + half)
-            )
-    columns = ["holdout", "metric", "mechanism", "rival", "difference", "lower", "upper"]
-    comparison = pd.DataFrame(differences, columns=columns)
-    return tables | {
-        "summary": pd.DataFrame(rows),
-        "observables": observables,
-        "comparison": comparison,
+    """``tables`` (points, units and calibration_fit) with every table derived from them.
+
+    ``parts`` are the forecast's and any made elsewhere; ``u`` has a uniform for each table row.
+    """
+    study, seed = forecast.study, forecast.fit.seed
+    out: dict[str, Rows] = defaultdict(list)
+    points, units = [], []
+    loo = tables["calibration_fit"].set_index("mechanism")["elpd_loo"]
+    with single_threaded_blas():
+        for (name, holdout), part in parts.items():
+            row = _about(forecast, name, part, status.get(holdout, "unscored"))
+            by_rows = any(h == holdout and not is_joint(p) for (_, h), p in parts.items())
+            row["scored_by"] = "rows" if by_rows else "units"
+            row["calibration_elpd_loo"] = loo.get(name, np.nan)
+            found: dict[str, Rows] = {"summary": [row]}
+            if row["fitted_here"]:
+                posterior = forecast.fit.posteriors[name]
+                found["parameters"] = uncertainty.parameters(posterior, part, study.measurement)
+            if len(own := select(tables["points"], name, holdout)):
+                sample = Sample(study, part, own, u, subseed(seed, name, holdout))
+                points.append(own.copy())
+                units.append(select(tables["units"], name, holdout).copy())
+                row["mcse"] = total_mcse(units[-1]["mcse"].to_numpy(), shared[units[-1].index])
+                found |= _check(sample, holdout, points[-1], units[-1], row)
+                found |= vars(accuracy(sample, points[-1], units[-1], subseed(seed, holdout)))
+                _add_point_errors(forecast, name, found["observables"], row)
+                del sample
+            for key, rows in found.items():
+                out[key] += [{"mechanism": name, "holdout": holdout} | each for each in rows]
+        scored = {"points": pd.concat(points).sort_index(), "units": pd.concat(units).sort_index()}
+        pairs = _compare(forecast, scored, out)
+
+    done = scored | {name: table(name, out[name]) for name in COLUMNS}
+    done |= {name: table(name, frame) for name, frame in pairs.items()}
+    done["calibration_fit"] = table("calibration_fit", tables["calibration_fit"])
+    done["criteria"] = table("criteria", criteria.criteria_rows(study, done))
+    given = {column for row in out["summary"] for column in row}
+    absent = [column for column in (*QUANTITATIVE, *BINARY) if column not in given]
+    return done | {"summary": done["summary"].drop(columns=absent)}
+
+
+def _about(forecast: Forecast, name: str, part: xr.Dataset, status: str) -> dict[str, Any]:
+    """A row of the summary, as it stands for a holdout without outcomes."""
+    fit = forecast.fit
+    here = name in fit.posteriors
+    return dict.fromkeys(_COUNTS, 0) | {
+        "status": status if here else "unrecorded",
+        "converged": not here or fit.posteriors[name].converged,
+        "fitted_here": here,
+        "noise_reason": (fit.mechanisms[name] if here else part.attrs)["reason"] or "",
+        "uncertainty": "not checked",
+        "misses": False,
+        "note": "no outcomes yet",
     }
+
+
+def _check(
+    sample: Sample, holdout: str, points: pd.DataFrame, units: pd.DataFrame, row: dict[str, Any]
+) -> dict[str, Rows]:
+    """Set the residuals against their replicates, adding to ``points``, ``units`` and ``row``."""
+    z, signal, n = sample.z, sample.signal, len(points)
+    with np.errstate(all="ignore"):
+        by_unit = replicates.membership(sample.units) @ z**2
+        noise = sample.forecast("variance_noise") / sample.column("sd") ** 2
+        log_score = units["log_score"].to_numpy().sum()
+    distances, npde = decorrelate(z, signal, noise, sample.units, sample.u)
+    distance, total = distances.sum(axis=0), by_unit.sum(axis=0)
+    if sample.n_units > 1 and n <= _WHOLE_COVARIANCE_ROWS:
+        distance = decorrelate(z, signal, noise, np.zeros(n, int), sample.u)[0][0]
+    del signal
+
+    alone = np.bincount(sample.units)[sample.units] == 1
+    points["z_completed"] = z[:, 0]
+    points["npde"] = np.where(alone, sample.column("quantile_residual"), npde)
+    observed = sample.column("observed")
+    points["crps"] = replicates.crps(observed, sample.replicates, sample.low, sample.high)
+    units["context"] = _unit_contexts(sample)
+    units["sum_z2"], units["p_value"] = by_unit[:, 0], replicates.p_value(by_unit)
+    units["mahalanobis"], units["mahalanobis_p"] = distances[:, 0], replicates.p_value(distances)
+
+    tested, row["uncertainty"], row["misses"] = findings.findings(
+        sample, holdout, by_unit, distance
+    )
+    faults = tested[tested["found"].astype(bool)].sort_values("p_adjusted", kind="stable")
+    row |= {
+        "log_score": log_score,
+        "sum_z2": total[0],
+        "mean_z2": total[0] / n,
+        "p_value": float(replicates.p_value(total)),
+        "mahalanobis": distance[0],
+        "mahalanobis_p": float(replicates.p_value(distance)),
+        **{f"coverage_{c}": uncertainty.covered(sample.q[:, :1], c)[0] for c in uncertainty.LEVELS},
+        "n_units": sample.n_units,
+        "n_contexts": points["context"].nunique(),
+        "n_rows": n,
+        "n_censored": np.count_nonzero(sample.column("censored")),
+        "n_unresolved": int(units["log_score"].isna().sum()),
+        "failed": sample.column("failed").mean(),
+        "faults": sorted(faults["text"], key=lambda text: text.startswith(("Errors", "Taken"))),
+    }
+    row["misses"] |= log_score == -np.inf
+    row["note"] = _note(row, int(np.isnan(z[:, 0]).sum()), sample.joint)
+    return {
+        "findings": _records(tested),
+        "coverage": uncertainty.coverage(sample),
+        "pit_ecdf": _records(uncertainty.pit_ecdf(sample)),
+        "variance": uncertainty.variance_shares(sample),
+    }
+
+
+def _records(frame: pd.DataFrame) -> Any:
+    return frame.to_dict("records")
+
+
+def _unit_contexts(sample: Sample) -> Array:
+    """A unit's joint score cannot be split, so one that spans contexts is filed under them all."""
+    pairs = pd.DataFrame({"unit": sample.units, "context": sample.column("context")})
+    pairs = pairs.drop_duplicates().sort_values(["unit", "context"])
+    if len(pairs) == sample.n_units:
+        return pairs["context"].to_numpy()
+    return pairs.groupby("unit")["context"].agg(" + ".join).to_numpy()
+
+
+def _note(row: dict[str, Any], without_z: int, joint: bool) -> str:
+    notes = {
+        f"{row['failed']:.2%} of draws failed": row["failed"] > 0,
+        f"{row['n_censored']} censored rows enter z² as draws from beyond the limit, and errors "
+        "of the prediction are over measured rows": row["n_censored"],
+        f"no sum of z²: {without_z} rows have a forecast with no variance": without_z,
+        "no p-values: a mean and SD give no joint replicates": not joint,
+        "the log score is a sum over rows": row["scored_by"] == "rows",
+        "not fitted here": not row["fitted_here"],
+    }
+    return "; ".join(note for note, applies in notes.items() if applies)
+
+
+def _add_point_errors(forecast: Forecast, name: str, errors: Rows, row: dict[str, Any]) -> None:
+    """Calibration RMSE beside the held-out, and a lone observable's figures in the summary."""
+    study = forecast.study
+    for each in errors:
+        if name in forecast.fitted and not is_binary(study, each["observable"]):
+            fitted = forecast.fitted[name]
+            at = fitted["row"].values
+            own = (study.observables[at] == each["observable"]) & (study.censored[at] == 0)
+            error = (study.y[at] - fitted["predicted"].values)[own & ~np.isnan(study.y[at])]
+            each["calibration_rmse"] = np.sqrt(np.mean(error**2)) if len(error) else np.nan
+    if len(errors) == 1:
+        binary = is_binary(study, errors[0]["observable"])
+        row |= {key: errors[0].get(key, np.nan) for key in (BINARY if binary else QUANTITATIVE)}
+
+
+def _compare(
+    forecast: Forecast, scored: dict[str, pd.DataFrame], out: dict[str, Rows]
+) -> dict[str, pd.DataFrame]:
+    """Rank each holdout's rows of the summary and add its claim. Returns the comparisons."""
+    study, overall, by_context = forecast.study, [pd.DataFrame()], [pd.DataFrame()]
+    for holdout in dict.fromkeys(row["holdout"] for row in out["summary"]):
+        rows = [row for row in out["summary"] if row["holdout"] == holdout and row["n_rows"]]
+        claim = claims.unscored_claim(study, holdout)
+        if rows:
+            scores = UnitScores(*(t[t["holdout"] == holdout] for t in scored.values()))
+            _rank(study.primary, scores, {row["mechanism"]: row for row in rows})
+            summary = pd.DataFrame(rows).set_index("mechanism")
+            pairs = comparison(scores, summary)
+            overall.append(pairs[0].assign(holdout=holdout))
+            by_context.append(pairs[1].assign(holdout=holdout))
+            seed = subseed(forecast.fit.seed, holdout, "optimism")
+            claim = claims.claim(study, holdout, scores, summary, pairs, seed)
+        out["claims"].append({"holdout": holdout} | claim)
+    return {
+        name: pd.concat([frame for frame in frames if len(frame)] or frames[:1])
+        for name, frames in (("comparison", overall), ("comparison_by_context", by_context))
+    }
+
+
+def _rank(primary: str, scores: UnitScores, rows: dict[str, dict[str, Any]]) -> None:
+    values = scores.of(primary)
+    with np.errstate(invalid="ignore"):
+        totals = np.full(len(rows), np.nan) if values is None else BETTER[primary] * values.sum(0)
+    ranked = []
+    for i, name in enumerate(scores.names):
+        row = rows[name]
+        reasons = {
+            "did not converge": not row["converged"],
+            f"has {row['n_unresolved']} of {row['n_units']} units unresolved": row["n_unresolved"],
+            f"has no {primary}": np.isnan(totals[i]),
+            "gave an outcome no chance at all": totals[i] == -np.inf
+            and not np.isfinite(totals).any(),
+        }
+        row["rank"] = np.nan
+        row["unranked"] = next((why for why, applies in reasons.items() if applies), "")
+        if row["unranked"]:
+            row["note"] = "; ".join(
+                filter(None, [f"not ranked: it {row['unranked']}", row["note"]])
+            )
+        else:
+            ranked.append(i)
+    log_scores = scores.of("log_score")
+    if ranked and log_scores is not None:
+        for i, weight in zip(ranked, stacking_weights(log_scores[:, ranked]), strict=True):
+            rank = 1.0 + np.count_nonzero(totals[ranked] > totals[i])
+            rows[scores.names[i]] |= {"rank": rank, "stacking_weight": weight}

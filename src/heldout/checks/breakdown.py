@@ -1,0 +1,123 @@
+"""Scores and residuals by any input, the visual predictive check, and who was on which side."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from heldout.checks.accuracy import log_folds
+from heldout.checks.levels import axes, binned, values_of
+from heldout.checks.sample import Sample
+from heldout.checks.uncertainty import LEVELS
+from heldout.errors import DataError
+from heldout.scoring import replicates
+from heldout.scoring.laws import Array
+from heldout.study import Study
+from heldout.study.columns import is_numeric, numbers, plain
+
+_PERCENTILES = (10, 50, 90)
+VPC_COLUMNS = ["observable", "group", "along", "x", "n_rows", "percentile", "observed"]
+VPC_COLUMNS += ["lower", "median", "upper"]
+
+
+def breakdown(sample: Sample, by: str, bins: int | None) -> pd.DataFrame:
+    """One row per level. Figures in the outcome's units are NaN where a level mixes observables."""
+    values = values_of(sample.study, by).iloc[sample.rows]
+    codes, levels = binned(values, bins)
+    total, n = replicates.membership(codes), np.bincount(codes)
+    measured = sample.column("censored") == 0
+    y, f = sample.column("observed"), sample.column("predicted")
+    pure = _distinct(codes, sample.observable) == 1
+
+    def mean(of: Array, among: Array) -> Array:
+        return np.where(pure, (total @ np.where(among, of, 0)) / (total @ among), np.nan)
+
+    with np.errstate(all="ignore"):
+        squares, bias = total @ sample.z**2 / n[:, None], total @ sample.q / n[:, None]
+        far = np.abs(sample.q[:, 0])
+        inside = {c: np.where(np.isnan(far), np.nan, far <= ndtri(0.5 + c / 200)) for c in LEVELS}
+        folds, positive = log_folds(y, f), measured & (y > 0)
+        return pd.DataFrame(
+            {
+                "by": by,
+                "level": levels,
+                "n_rows": n,
+                "n_units": _distinct(codes, sample.units),
+                "row_log_score": total @ sample.column("log_score"),
+                "mean_z": total @ sample.z[:, 0] / n,
+                "mean_z2": squares[:, 0],
+                "p_value": replicates.p_value(squares),
+                "bias": bias[:, 0],
+                "bias_p": replicates.two_sided_p(bias),
+                **{f"coverage_{c}": total @ inside[c] / n for c in LEVELS},
+                "rmse": np.sqrt(mean((y - f) ** 2, measured)),
+                "afe": np.exp(mean(folds, positive)),
+                "aafe": np.exp(mean(np.abs(folds), positive)),
+                "crps": mean(sample.column("crps"), np.ones(len(y), bool)),
+            }
+        )
+
+
+def _distinct(groups: Array, codes: Array) -> Array:
+    width = codes.max() + 1
+    return np.bincount(np.unique(groups * width + codes) // width)
+
+
+def vpc(
+    sample: Sample, holdout: str, along: str | None, by: str | None, bins: int | None
+) -> pd.DataFrame:
+    """Percentiles of the outcomes in each bin, beside the same percentiles of each replicate.
+
+    Values beyond an assay's limit are held at the limit on both sides.
+    """
+    study, n = sample.study, len(sample.rows)
+    along = along or _varies_most(sample, holdout)
+    x = pd.Series(sample.column("predicted"))
+    if along != "predicted" or along in study.inputs:
+        x = plain(values_of(study, along)).iloc[sample.rows]
+    if not is_numeric(x):
+        raise DataError(
+            f"{along!r} does not hold numbers.\nRun along a dose or a time, or use by=."
+        )
+    groups, names = np.zeros(n, int), [""]
+    if by is not None:
+        groups, names = binned(values_of(study, by).iloc[sample.rows], None)  # type: ignore[assignment]
+    rows = []
+    panels = pd.Series(np.arange(n)).groupby([sample.observable, groups]).indices
+    for (code, group), panel in panels.items():
+        slots = binned(x.iloc[panel], bins)[0]
+        for slot in range(slots.max() + 1):
+            at = panel[slots == slot]
+            held = np.clip(sample.replicates[at], sample.low[at, None], sample.high[at, None])
+            both = np.column_stack([sample.column("observed")[at], held])
+            found = np.percentile(np.minimum(both, 1e300), _PERCENTILES, axis=0)
+            bands = np.quantile(found[:, 1:], [0.025, 0.5, 0.975], axis=1)
+            if not sample.joint:
+                bands[:] = np.nan
+            where = sample.observables[code], names[group], along, np.median(numbers(x.iloc[at]))
+            for i, percentile in enumerate(_PERCENTILES):
+                rows.append((*where, len(at), percentile, found[i, 0], *bands[:, i]))
+    return pd.DataFrame(rows, columns=VPC_COLUMNS)
+
+
+def _varies_most(sample: Sample, holdout: str) -> str:
+    """The dose or time with the most values; the prediction itself if none varies."""
+    counts = {
+        axis: values_of(sample.study, axis).iloc[sample.rows].nunique()
+        for axis in axes(sample.study, holdout)
+    }
+    return (
+        max(counts, key=counts.__getitem__) if max(counts.values(), default=0) > 1 else "predicted"
+    )
+
+
+def members(study: Study) -> pd.DataFrame:
+    """One row per part of the split and unit that has rows in it."""
+    units, frames = study.inputs[study.unit].array, []
+    for part, mask in {"calibration": study.calibration, **study.held_out}.items():
+        rows, scored = (
+            np.bincount(units.codes[own & (units.codes >= 0)], minlength=len(units.categories))
+            for own in (mask, mask & ~np.isnan(study.y))
+        )
+        frame = {"unit": units.categories, "part": part, "n_rows": rows, "n_scored": scored}
+        frames.append(pd.DataFrame(frame)[rows > 0])
+    return pd.concat(frames, ignore_index=True)

@@ -1,0 +1,62 @@
+"""The input columns that results are broken down by."""
+
+import re
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from heldout.errors import DataError
+from heldout.scoring.laws import Array
+from heldout.study import Study
+from heldout.study.columns import is_numeric, label, listing, matches, numbers, plain, suggest
+
+_DOSE_OR_TIME = re.compile(r"(?i)(?<![a-z])(dose|time|day|hour|week|tad)s?(?![a-z])|^t$")
+_MOST_AXES = 4
+_MOST_DISTINCT, _BINS = 24, 8
+
+
+def axes(study: Study, holdout: str) -> list[str]:
+    """The dose and time columns: what the holdout runs along, then columns named like those."""
+    along = study.challenges[holdout]["along"]
+    named = [
+        name
+        for name in study.inputs
+        if _DOSE_OR_TIME.search(str(name))
+        and name not in study.outcome_copies
+        and is_numeric(plain(study.inputs[name]))
+    ]
+    return list(dict.fromkeys([along, *named] if along else named))[:_MOST_AXES]
+
+
+def values_of(study: Study, name: str) -> pd.Series:
+    """An input for every row. One that only dose rows have, such as AMT, is its unit's largest."""
+    derived = {"unit": study.inputs[study.unit], "observable": study.observables}
+    derived["context"] = study.contexts
+    if len(found := matches(study.inputs, str(name))) != 1:
+        if name in list(derived):
+            return pd.Series(derived[name])
+        known = [*derived, *study.inputs]
+        raise DataError(
+            f"There is no input column {name!r}{suggest(name, known)}.\n"
+            f"Choose from {listing(dict.fromkeys(known), 40)}."
+        )
+    column = study.inputs[found[0]].reset_index(drop=True)
+    if is_numeric(column) and not np.nan_to_num(numbers(column))[study.measurement].any():
+        return column.groupby(study.inputs[study.unit].array.codes).transform("max")
+    return column
+
+
+def binned(values: pd.Series, bins: int | None) -> tuple[Array, list[object]]:
+    """A code for each value, and each code's level. Many numbers go in bins of equal count."""
+    if bins is not None and (not isinstance(bins, Integral) or bins < 1):
+        raise DataError(f"bins is {bins!r}.\nGive a whole number, 1 or more.")
+    codes, distinct = pd.factorize(values, sort=True, use_na_sentinel=False)
+    if not is_numeric(values) or len(distinct) <= (bins or _MOST_DISTINCT):
+        return codes, list(distinct)
+    x, count = numbers(values), min(bins or _BINS, len(values))
+    edges = np.nanquantile(x, np.arange(1, count) / count, method="lower")
+    slots = np.where(np.isnan(x), count, np.searchsorted(edges, x))
+    codes = np.unique(slots, return_inverse=True)[1]
+    spans = pd.Series(x).groupby(codes).agg(["min", "max"]).to_numpy()
+    return codes, [f"{a:.6g} to {b:.6g}" if a < b else label(a) for a, b in spans]

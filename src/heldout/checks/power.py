@@ -1,0 +1,137 @@
+"""Before unblinding: how well can a holdout tell the rivals apart?"""
+
+from itertools import permutations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from heldout.checks.levels import binned, values_of
+from heldout.checks.sample import assay_limits
+from heldout.scoring.laws import Array
+from heldout.scoring.rehearsal import Rehearsal
+from heldout.scoring.replicates import without_failures
+from heldout.study import Study
+
+if TYPE_CHECKING:
+    from heldout.stages.forecast import Forecast
+
+WEAK_BELOW = 0.8
+_MOST_SETS = 1000
+COLUMNS = ["truth", "rival", "expected_gap", "chance_pair", "chance", "mcse", "weak", "note"]
+
+
+def power_table(
+    forecast: "Forecast", by: str | None = None, bins: int | None = None, scored: bool = False
+) -> pd.DataFrame:
+    """One row per holdout, level of ``by``, mechanism taken as the truth, and rival.
+
+    Data sets are the truth's joint replicates of every measurement row. With ``scored``, rows
+    whose outcome turned out to be missing are left out. No outcome's value is read.
+    """
+    study, names, found = forecast.study, list(forecast.fit.posteriors), []
+    inputs = pd.Series(np.zeros(len(study.y))) if by is None else values_of(study, by)
+    units = study.design[study.unit].array.codes
+    for holdout, held in study.held_out.items():
+        wanted = held & study.measurement
+        if scored and not np.isnan(study.y[wanted]).all():
+            wanted &= ~np.isnan(study.y)
+        if len(names) < 2 or not wanted.any():
+            continue
+        rows = np.flatnonzero(wanted)
+        rivals = {name: _split(study, forecast.parts[name, holdout], rows) for name in names}
+        codes, levels = binned(inputs.iloc[rows], bins)
+        for code, level in enumerate(levels):
+            at = np.flatnonzero(codes == code)
+            keys = {"holdout": holdout, "level": level}
+            found += [keys | row for row in _contest(rivals, at, units[rows[at]])]
+    table = pd.DataFrame(found, columns=["holdout", "level", *COLUMNS]).astype({"weak": bool})
+    if by is None:
+        return table.drop(columns="level")
+    # Sure things tie on their chance, and the wider gap then tells more.
+    blocks = np.arange(len(table)) // max(len(names) * (len(names) - 1), 1)
+    merit = table[["chance", "expected_gap"]].astype(float).groupby(blocks).mean()
+    order = merit.round({"chance": 3}).sort_values(["chance", "expected_gap"], ascending=False)
+    rank = pd.Series(np.arange(1.0, len(order) + 1), order.index).where(order["chance"].notna())
+    table.insert(2, "rank", rank.loc[blocks].to_numpy())
+    return table.sort_values("rank", kind="stable", ignore_index=True)
+
+
+def _split(study: Study, part: xr.Dataset, rows: Array) -> tuple[Array, Rehearsal] | None:
+    """Data sets from half of the draws and a scorer from the rest, lest a draw score itself."""
+    own = part.sel(row=rows)
+    units = np.unique(study.design[study.unit].array.codes[rows], return_inverse=True)[1]
+    replicates, location = without_failures(
+        own["replicate"].values.T, own["prediction"].values.T, units, np.random.default_rng(0)
+    )
+    noise, half = own["variance_noise"].values, replicates.shape[1] // 2
+    families = {label: n.family if n.discrete else "normal" for label, n in study.noise.items()}
+    family = pd.Series(study.observables[rows]).map(families).to_numpy(str)
+    usable = np.isfinite(own["sd"].values) & ((noise > 0) | (family != "normal"))
+    if not half or not usable.all():
+        return None
+    variance = np.broadcast_to(noise[:, None], location.shape)
+    observables, log = study.observables[rows], own["scale"].values == "log"
+    for label, declared in study.noise.items():
+        if declared.family == "normal" and (at := (observables == label) & ~log).any():
+            variance = _proportional(variance, location, replicates, at)
+    # Calibration's limits, so that a forecast says the same before and after unblinding.
+    low, high = (limit[rows] for limit in assay_limits(study.blinded()))
+    scorer = Rehearsal(location[:, half:], variance[:, half:], log, family, low, high)
+    return replicates[:, :half][:, :: -(-half // _MOST_SETS)], scorer
+
+
+def _proportional(variance: Array, location: Array, replicates: Array, at: Array) -> Array:
+    """Spread each row's mean noise variance over its draws as ``a + b f^2``.
+
+    Only the mean is stored. The replicates show b, by a regression within rows.
+    """
+    squares, noise = location[at] ** 2, variance[at]
+    level = squares.mean(axis=1, keepdims=True)
+    x, y = (squares - level) / noise, (replicates[at] - location[at]) ** 2 / noise - 1
+    slope, fitted = 0.0, np.ones(1)
+    for _ in range(4):  # squared errors are noisier where they are larger
+        weighted = x / fitted**2
+        slope = (weighted * y).sum() / max((weighted * x).sum(), 1e-300)
+        slope = float(np.clip(slope, 0, 0.999 / max((level / noise).max(), 1e-300)))
+        fitted = 1 + slope * x
+    variance = variance.copy()
+    variance[at] = noise * fitted
+    return variance
+
+
+def _contest(
+    rivals: dict[str, tuple[Array, Rehearsal] | None], at: Array, units: Array
+) -> list[dict[str, Any]]:
+    pairs = [{"truth": truth, "rival": rival} for truth, rival in permutations(rivals, 2)]
+    ready = {name: found for name, found in rivals.items() if found}
+    if len(ready) < len(rivals):
+        lacking = ", ".join(name for name in rivals if name not in ready)
+        note = f"Not worked out: some rows have no finite variance under {lacking}."
+        return [pair | {"weak": False, "note": note} for pair in pairs]
+    scores = {
+        truth: {name: scorer.total_scores(y, at, units) for name, (_, scorer) in ready.items()}
+        for truth, (y, _) in ready.items()
+    }
+    rows: list[dict[str, Any]] = []
+    for pair in pairs:
+        own = scores[pair["truth"]]
+        truth, rival, every = own[pair["truth"]], own[pair["rival"]], np.array([*own.values()])
+        first = np.isclose(every, every.max(axis=0), 1e-12, 1e-9)
+        picked = first[list(own).index(pair["truth"])] / np.maximum(first.sum(axis=0), 1)
+        with np.errstate(invalid="ignore"):
+            gap = truth - rival
+            rows.append(
+                pair
+                | {"expected_gap": gap.mean(), "chance": picked.mean()}
+                | {"chance_pair": np.mean((gap > 1e-9) + (np.abs(gap) <= 1e-9) / 2)}
+                | {"mcse": picked.std() / np.sqrt(len(picked))}
+            )
+    worst = min(rows, key=lambda row: row["chance"])
+    weak = bool(worst["chance"] < WEAK_BELOW)
+    note = (
+        f"A weak test: were {worst['truth']} right, it would rank first only "
+        f"{worst['chance']:.0%} of the time."
+    )
+    return [row | {"weak": weak, "note": note * weak} for row in rows]

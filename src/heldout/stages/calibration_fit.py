@@ -1,0 +1,68 @@
+"""How well each mechanism fits the calibration rows. This validates nothing."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heldout.scoring.laws import Array, Law
+from heldout.scoring.loo import psis_loo
+from heldout.scoring.paired import total_with_interval
+from heldout.stages.frozen import BLOCK_VALUES, Frozen
+
+_MOST_DRAWS, _FEWEST_DRAWS = 2000, 500
+
+
+def calibration_fit(frozen: dict[str, Frozen]) -> pd.DataFrame:
+    """One row per mechanism: PSIS-LOO, and its difference from the best, paired by unit."""
+    rows: list[dict[str, Any]] = []
+    pointwise = []
+    for name, own in frozen.items():
+        scored = own.bound.calibration.rows
+        (loo, fitted, k), draws = _pointwise(own, scored)
+        unreliable = int((k > min(0.7, 1 - 1 / np.log10(max(draws, 11)))).sum())
+        units = np.unique(own.bound.units[scored], return_inverse=True)[1]
+        pointwise.append(np.bincount(units, loo))
+        notes = ["did not converge"] * (not own.posterior.converged)
+        notes += [
+            f"Pareto k is high in {unreliable} of {len(loo)} rows, whose LOO may flatter"
+        ] * bool(unreliable)
+        with np.errstate(all="ignore"):
+            rows.append(
+                {"mechanism": name, "n_rows": len(loo), "elpd_loo": loo.sum()}
+                | {"se": np.sqrt(len(loo)) * loo.std(), "p_loo": (fitted - loo).sum()}
+                | {"max_pareto_k": np.fmax.reduce(k), "n_unreliable": unreliable}
+                | {"note": "; ".join(notes)}
+            )
+    converged = [own.posterior.converged for own in frozen.values()]
+    best = max(range(len(rows)), key=lambda i: (converged[i], rows[i]["elpd_loo"]))
+    for row, by_unit in zip(rows, pointwise, strict=True):
+        with np.errstate(invalid="ignore"):
+            found = total_with_interval(by_unit - pointwise[best], np.zeros(len(by_unit), int))
+        row.update(zip(("difference", "lower", "upper"), (v[0] for v in found), strict=True))
+    return pd.DataFrame(rows)
+
+
+def _pointwise(frozen: Frozen, scored: Array) -> tuple[Array, int]:
+    study, flat = frozen.bound.study, frozen.posterior.flat
+    wanted = int(np.clip(BLOCK_VALUES // len(scored), _FEWEST_DRAWS, _MOST_DRAWS))
+    stride = -(-len(flat) // wanted)
+    x = flat[::stride]
+
+    def laws() -> Iterator[tuple[Array, Law]]:
+        if len(x) * len(scored) <= 2 * BLOCK_VALUES:  # the fitted graph is already built
+            yield scored, frozen.bound.calibration.law(x)
+            return
+        for block in frozen.blocks(None, stride):
+            yield from ((piece.rows, law) for piece, law in block.laws())
+
+    found = np.empty((3, len(scored)))
+    for rows, law in laws():
+        own = ~np.isnan(study.y[rows])
+        if own.any():
+            # Unscored rows borrow an outcome, and their columns are then left out.
+            at = np.where(own, rows, rows[own][0])
+            like = law.log_likelihood(study.y[at], study.censored[at])
+            found[:, np.searchsorted(scored, rows[own])] = psis_loo(like[:, own])
+    return found, len(x)

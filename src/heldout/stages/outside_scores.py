@@ -1,0 +1,163 @@
+"""Score forecasts made elsewhere, and put them in the tables beside those fitted here."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtri_exp
+
+from heldout.checks.outside import Aligned, OutsideForecast
+from heldout.checks.sample import is_joint
+from heldout.errors import DataError
+from heldout.scoring import ladder
+from heldout.scoring.laws import Array, Law
+from heldout.scoring.moments import QUANTILES, moments, quantiles
+from heldout.scoring.replicates import membership
+from heldout.scoring.weights import BATCHES, MAX_PARETO_K, MIN_ESS, Average, average
+from heldout.stages.summary import Parts
+from heldout.stages.tasks import subseed
+from heldout.study import Study
+
+_STORED_VALUES = 4_000_000
+_TOO_FEW = "too few of the given draws come near the outcomes; give more, or a mean and SD"
+
+
+def with_outside(
+    study: Study,
+    forecasts: Mapping[str, OutsideForecast],
+    parts: Parts,
+    tables: dict[str, pd.DataFrame],
+    shared: Array,
+    u: Array,
+) -> tuple[Parts, dict[str, pd.DataFrame], Array]:
+    """The new forecasts' parts, and ``tables`` and ``shared`` with their points and units added."""
+    if not isinstance(forecasts, Mapping) or not all(isinstance(k, str) for k in forecasts):
+        raise DataError(
+            "The outside forecasts must be a dict keyed by name.\n"
+            'Pass, for example, {"nonmem": heldout.OutsideForecast(...)}.'
+        )
+    scored = {h: np.flatnonzero(held & ~np.isnan(study.y)) for h, held in study.held_out.items()}
+    scored = {holdout: rows for holdout, rows in scored.items() if len(rows)}
+    added, points, units, errors = {}, [tables["points"]], [tables["units"]], [shared]
+    for name, given in forecasts.items():
+        if name in {key[0] for key in parts}:
+            raise DataError(f'There is already a mechanism "{name}".\nGive this another name.')
+        aligned = Aligned(name, given, study)
+        covered = {holdout: rows for holdout, rows in scored.items() if aligned.covers(rows)}
+        if not covered:
+            raise aligned.missing(next(iter(scored.values())))
+        for holdout, rows in covered.items():
+            law = aligned.law(rows)
+            part = _part(law, rows, np.random.default_rng(subseed(name, holdout)))
+            part.attrs = {"joint": int(given.sd is None), "reason": given.reason}
+            added[name, holdout] = part
+            own_points, own_units, own_errors = _score(study, law, part, u[rows])
+            points.append(own_points.assign(mechanism=name, holdout=holdout))
+            units.append(own_units.assign(mechanism=name, holdout=holdout))
+            errors.append(own_errors)
+    every_point, every_unit = (pd.concat(each, ignore_index=True) for each in (points, units))
+    shared = np.vstack(errors)
+    by_rows = {key[1] for key, part in (parts | added).items() if not is_joint(part)}
+    _sum_rows(every_point, every_unit, shared, every_unit["holdout"].isin(by_rows).to_numpy())
+    return added, tables | {"points": every_point, "units": every_unit}, shared
+
+
+def _part(law: Law, rows: Array, rng: np.random.Generator) -> xr.Dataset:
+    found, n = moments(law), len(law.location)
+    wanted = int(np.clip(_STORED_VALUES // len(rows), 200, 4000))
+    with np.errstate(all="ignore"):
+        replicates = np.vstack([law.sample(rng) for _ in range(max(wanted // n, 1))])
+    band = quantiles(replicates)
+    kept = np.arange(0, len(replicates), max(len(replicates) // wanted, 1))
+    # Nothing in the draws says which of their spread is between individuals.
+    unknown = np.full(len(rows), np.nan)
+    found |= {"variance_individuals": unknown, "variance_parameters": unknown}
+    data = {name: (("row",), values) for name, values in found.items()}
+    draws = {"prediction": law.location[kept % n], "replicate": replicates[kept]}
+    return xr.Dataset(
+        data
+        | {name: (("sample", "row"), values) for name, values in draws.items()}
+        | {"band": (("quantile", "row"), band)},
+        {"row": rows, "quantile": QUANTILES, "sample": kept},
+    )
+
+
+def _average(log_weights: Array, bounded: Array | bool, tolerance: float) -> tuple[Average, Array]:
+    """The mean over draws, and the method of each: only the draws given can be used."""
+    mean = average(log_weights, bounded, even=0.9)
+    exact = (log_weights == log_weights[0]).all(axis=0)
+    reliable = (mean.ess >= MIN_ESS) & (mean.pareto_k <= MAX_PARETO_K) & (mean.mcse <= tolerance)
+    method = np.select([exact, reliable], ["exact", "average"], "unresolved")
+    mean.mcse[exact], mean.shared[exact] = 0, 0
+    mean.value[method == "unresolved"] = mean.mcse[method == "unresolved"] = np.nan
+    return mean, method
+
+
+def _score(
+    study: Study, law: Law, part: xr.Dataset, u: Array
+) -> tuple[pd.DataFrame, pd.DataFrame, Array]:
+    rows = part["row"].values
+    y, censored = study.y[rows], study.censored[rows]
+    mean, sd, scale, failed = (part[name].values for name in ("mean", "sd", "scale", "failed"))
+    upper = np.where(censored == 0, y > part["band"].sel(quantile=0.5).values, censored < 0)
+    like, atom = law.log_likelihood(y, censored), (censored != 0) | law.discrete
+    own, method = _average(like, atom, ladder.ROW_TOLERANCE)
+    tails = _average(law.log_tail(y, censored, u, upper), True, np.inf)[0]
+    with np.errstate(all="ignore"):
+        z = (np.where(scale == "log", np.log(y), y) - mean) / sd
+        tail = np.minimum(tails.value - np.log1p(-failed), 0)
+    labels = study.design[study.unit].iloc[rows]
+    points = pd.DataFrame(
+        {
+            "row": rows,
+            "unit": np.asarray(labels),
+            "observable": study.observables[rows],
+            "context": study.contexts[rows],
+            "observed": y,
+            "censored": censored,
+            **{name: part[name].values for name in ("predicted", "scale", "mean", "sd", "failed")},
+            "z": np.where(censored == 0, z, np.nan),
+            "pit": np.where(upper, -np.expm1(tail), np.exp(tail)),
+            "quantile_residual": np.where(upper, -1, 1) * ndtri_exp(tail),
+            "log_score": own.value,
+            "mcse": own.mcse,
+            "method": method,
+            "note": np.select(
+                [np.isnan(own.value + tail), censored != 0], [_TOO_FEW, "z: censored"], ""
+            ),
+        }
+    )
+    present, codes = np.unique(labels.array.codes, return_inverse=True)
+    total = membership(codes)
+    joint, method = _average((total @ like.T).T, total @ ~atom == 0, ladder.UNIT_TOLERANCE)
+    units = pd.DataFrame(
+        {
+            "unit": labels.cat.categories[present],
+            "n": np.bincount(codes),
+            "log_score": joint.value,
+            "mcse": joint.mcse,
+            "method": method,
+            "failed": (total @ law.failed.T > 0).mean(axis=1),
+            "ess": joint.ess,
+            "pareto_k": joint.pareto_k,
+            "evaluations": 0,
+            "note": np.where(method == "unresolved", _TOO_FEW, ""),
+        }
+    )
+    return points, units, joint.shared
+
+
+def _sum_rows(points: pd.DataFrame, units: pd.DataFrame, shared: Array, chosen: Array) -> None:
+    """Replace the ``chosen`` units' joint scores by the sums of their rows' own scores."""
+    if not chosen.any():
+        return
+    keys = ["mechanism", "holdout", "unit"]
+    unit = pd.MultiIndex.from_frame(units[keys]).get_indexer(pd.MultiIndex.from_frame(points[keys]))
+    for column in ("log_score", "mcse"):
+        units.loc[chosen, column] = np.bincount(unit, points[column], len(units))[chosen]
+    unresolved = units["log_score"].isna()
+    units.loc[chosen, "method"] = np.where(unresolved, "unresolved", "sum of rows")[chosen]
+    units.loc[chosen, "note"] = np.where(unresolved, "a row is unresolved", "")[chosen]
+    # Rows' errors rest on the same draws, so they are added as if they all fell the same way.
+    shared[chosen] = np.outer(units.loc[chosen, "mcse"].fillna(0), np.arange(BATCHES + 1) == 0)
