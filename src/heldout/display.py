@@ -14,6 +14,7 @@ from heldout.study.columns import label
 # Okabe and Ito's colour-blind safe set without its yellow and black, then two of Paul Tol's.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255")
 MISSING = "–"
+METRICS = {"log_score": "log score", "sum_z2": "sum of z²", "squared_error": "squared error"}
 
 # Control and direction characters drive terminals, and XML has no way to hold most of them.
 _UNPRINTABLE = re.compile(
@@ -27,9 +28,13 @@ def printable(value: Any) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], words)
 
 
-def colours(mechanisms: Iterable[str]) -> dict[str, str]:
-    """One colour per mechanism, in the order in which the user gave them."""
-    return {name: PALETTE[i % len(PALETTE)] for i, name in enumerate(mechanisms)}
+def palette(names: Iterable[str]) -> dict[str, str]:
+    return {name: PALETTE[i % len(PALETTE)] for i, name in enumerate(dict.fromkeys(names))}
+
+
+def colours(result: Any) -> dict[str, str]:
+    """One colour for each mechanism of an assessment or forecast, in the user's order."""
+    return palette(name for name, _ in result.parts)
 
 
 def number(value: Any, digits: int = 3) -> str:

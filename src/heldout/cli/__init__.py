@@ -38,14 +38,23 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--save", metavar="FILE", help="the result (default: NAME-result.nc or NAME-forecast.nc)")
     add(
         "--store",
-        default=".heldout",
+        default=...,
         metavar="FOLDER",
-        help="finished fits and the record of looks (default: %(default)s)",
+        help="finished fits and the record of looks (default: .heldout, or a forecast's own)",
     )
-    add("--no-store", dest="store", action="store_const", const=None, help="keep neither")
-    add = parser.add_argument_group("what to score").add_argument
-    add("--forecast-only", action="store_true", help="save the forecast, and read no outcome")
+    add(
+        "--no-store",
+        dest="store",
+        action="store_const",
+        const=None,
+        default=...,
+        help="keep neither",
+    )
+    scoring = parser.add_argument_group("what to score")
+    add = scoring.add_mutually_exclusive_group().add_argument
+    add("--forecast-only", action="store_true", help="save the forecast, and score no outcome")
     add("--forecast", metavar="FILE", help="score this saved forecast in place of fitting")
+    add = scoring.add_argument
     add("--score", action="append", metavar="HOLDOUT", help="score only this holdout")
     add("--only", action="append", metavar="MECHANISM", help="score only this mechanism")
     add = parser.add_argument_group("computation").add_argument

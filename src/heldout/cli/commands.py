@@ -6,7 +6,7 @@ import runpy
 import sys
 import traceback
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import resources
 from importlib.util import find_spec
@@ -19,8 +19,10 @@ from rich.console import Console
 import heldout as ho
 from heldout.display import printable
 from heldout.errors import DataError, HeldoutError
-from heldout.report import page, summary, text
+from heldout.report import export, page, summary, text
+from heldout.report.blocks import Facts, Text, table
 from heldout.report.files import replace_file
+from heldout.report.judgements import read_judgements
 
 _EXAMPLE = "erlotinib.py"
 
@@ -58,36 +60,76 @@ def _executor(address: str | None) -> Iterator[Any]:
         yield client
 
 
+def _check_outputs(args: Namespace) -> None:
+    """Refuse a path now, rather than after the fit has run and the holdout is spent."""
+    if args.report:
+        page.check_target(args.report)
+    for path in args.export:
+        export.check_target(path)
+    saved = getattr(args, "save", None)
+    if saved and Path(saved).suffix != ".nc":
+        raise DataError(f"A result is a netCDF file, and {saved} is not named as one.\nEnd it .nc.")
+    if saved and args.forecast and Path(saved).resolve() == Path(args.forecast).resolve():
+        raise DataError(
+            f"--save would replace the forecast {saved}.\nGive the result its own name."
+        )
+    for path in [args.report or "report.html", saved or "result.nc", *args.export]:
+        target = Path(path).expanduser().absolute()
+        folder = next(parent for parent in target.parents if parent.exists())
+        taken = target.is_dir() and path not in args.export
+        if taken or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise HeldoutError(f"Cannot write {target}.\nName a file in a folder you can write to.")
+
+
 def _publish(result: Any, name: str, args: Namespace) -> None:
     path = args.report or f"{name}-report.html"
     _say(f"Report: {page.write_report(result, path, title=args.title, judgements=args.judgements)}")
+    for path in args.export:
+        _say(f"Export: {export.export(result, path)}")
+
+
+def _saved_forecast(path: str) -> Any:
+    forecast = ho.load(path)
+    if not isinstance(forecast, ho.Forecast):
+        raise DataError(
+            f"{path} holds a result that is already scored.\nFor its report: heldout report {path}"
+        )
+    return forecast
+
+
+def _keep_forecast(forecast: Any, name: str, args: Namespace) -> None:
+    # A forecast made before the experiment cannot be made again after it, so none is replaced.
+    path = _unused(Path(args.save or f"{name}-forecast.nc").expanduser())
+    forecast.save(path)
+    print(*map(printable, forecast.plan.text.splitlines()), "", sep="\n")
+    _say(f"Forecast: {path}")
+    _say(f"No held-out outcome was scored. To score it, rerun with --forecast {path}")
 
 
 def _assess(study: Any, mechanisms: Any, name: str, args: Namespace) -> bool:
+    read_judgements(args.judgements, mechanisms if isinstance(mechanisms, Mapping) else ())
     sampling = _given(args, "draws", "tune", "attempts", "target_accept", "allow_unconverged")
+    scoring = {"holdouts": args.score, "only": args.only} | _given(args, "budget")
     with _executor(args.scheduler) as executor:
         if args.forecast:
-            forecast, again = ho.load(args.forecast), {"data": study, "mechanisms": mechanisms}
+            forecast = _saved_forecast(args.forecast)
+            scoring |= {"data": study, "mechanisms": mechanisms}
+            scoring |= {} if args.store is ... else {"store": args.store}
         else:
-            fit = ho.fit(study, mechanisms, args.seed, args.store, executor=executor, **sampling)
-            forecast, again = fit.predict(), {}
-            if args.forecast_only or all(
-                np.isnan(study.y[m]).all() for m in study.held_out.values()
-            ):
-                # A forecast made before the experiment cannot be made again after it.
-                path = args.save or _unused(Path(f"{name}-forecast.nc"))
-                forecast.save(path)
-                _say(f"Forecast: {path}")
-                _say(f"No held-out outcome was read. To score it, rerun with --forecast {path}")
+            sampling |= {} if args.store is ... else {"store": args.store}
+            forecast = ho.fit(study, mechanisms, args.seed, executor=executor, **sampling).predict()
+            unknown = all(np.isnan(study.y[rows]).all() for rows in study.held_out.values())
+            if args.forecast_only or unknown:
+                _keep_forecast(forecast, name, args)
                 return True
-        result = forecast.score(executor=executor, **again, **_given(args, "budget"))
+        result = forecast.score(executor=executor, **scoring)
     text.show(summary.blocks(result), Console(highlight=False))
     print()
     path = args.save or f"{name}-result.nc"
     result.save(path)
     _say(f"Result: {path}")
     _publish(result, name, args)
-    return True
+    return bool(result.accepted)
 
 
 @contextmanager
@@ -115,6 +157,10 @@ def _running(script: Path) -> Iterator[dict[str, Any]]:
 
 def _run_script(script: Path, args: Namespace) -> bool:
     with _running(script) as names:
+        if args.title is None and isinstance(names.get("title"), str):
+            args.title = names["title"]
+        if args.judgements is None:
+            args.judgements = names.get("judgements")
         if absent := [name for name in ("study", "mechanisms") if name not in names]:
             raise DataError(
                 f"{script} does not define `{'` or `'.join(absent)}`.\nAt its top level, set "
@@ -124,10 +170,12 @@ def _run_script(script: Path, args: Namespace) -> bool:
 
 
 def run(args: Namespace) -> bool:
+    _check_outputs(args)
     return _run_script(Path(args.script), args)
 
 
 def example(args: Namespace) -> bool:
+    _check_outputs(args)
     if find_spec("chi") is None:
         raise HeldoutError(
             "The example's data come with the package chi-drm, which is not installed.\n"
@@ -152,6 +200,7 @@ def example(args: Namespace) -> bool:
 
 
 def petab(args: Namespace) -> bool:
+    _check_outputs(args)
     if find_spec("petab") is None or find_spec("libsbml") is None:
         raise HeldoutError('PEtab support is not installed.\nRun: pip install "heldout[petab]"')
     from heldout.petab.command import build
@@ -160,6 +209,7 @@ def petab(args: Namespace) -> bool:
 
 
 def report(args: Namespace) -> bool:
+    _check_outputs(args)
     result = ho.load(args.result)
     if not isinstance(result, ho.Assessment):
         raise DataError(
@@ -171,9 +221,16 @@ def report(args: Namespace) -> bool:
 
 
 def history(args: Namespace) -> bool:
-    from heldout.report.blocks import table
     from heldout.store import history as read_history
 
     looks = read_history(args.store)
-    text.show(table(looks, looks.columns, most=len(looks)), Console(highlight=False))
+    looks["plan"] = [plan[:8] for plan in looks["plan"]]
+    columns = ["look", "time", "plan", "holdout", "n_rows", "status", "mechanisms"]
+    found = table(looks, columns, most=len(looks)) or [Text("No outcome has been scored yet.")]
+    spent = looks[looks["status"] != "independent"]
+    if reasons := [
+        (f"Look {n}:", why) for n, why in zip(spent["look"], spent["reason"], strict=True)
+    ]:
+        found.append(Facts(reasons))
+    text.show(found, Console(highlight=False))
     return True

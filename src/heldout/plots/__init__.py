@@ -1,6 +1,26 @@
-"""Every figure of the report, as a function that returns a Matplotlib figure."""
+"""Every figure of the report, as a function that returns a Matplotlib figure.
+
+``holdout`` and ``observable`` are needed only where the result has several.
+"""
 
 from heldout.plots.bands import forecasts
+from heldout.plots.honesty import coverage, pit_ecdf, reliability, variance, vpc
 from heldout.plots.misses import observed_predicted, residuals
+from heldout.plots.priors import parameters
+from heldout.plots.rivals import calibration_fit, power, ranking, unit_differences
 
-__all__ = ["forecasts", "observed_predicted", "residuals"]
+__all__ = [
+    "calibration_fit",
+    "coverage",
+    "forecasts",
+    "observed_predicted",
+    "parameters",
+    "pit_ecdf",
+    "power",
+    "ranking",
+    "reliability",
+    "residuals",
+    "unit_differences",
+    "variance",
+    "vpc",
+]

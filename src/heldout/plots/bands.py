@@ -31,11 +31,11 @@ class _Panel:
     rows: np.ndarray
 
 
-def _curves(forecast: "Forecast", name: str) -> tuple[np.ndarray, np.ndarray]:
+def _curves(result: Any, forecast: "Forecast", name: str) -> tuple[np.ndarray, np.ndarray]:
     """Each table row's predictive quantiles and prediction; NaN where the mechanism has none."""
     size = len(forecast.study.y)
     band, predicted = np.full((len(QUANTILES), size), np.nan), np.full(size, np.nan)
-    parts = [part for (own, _), part in forecast.parts.items() if own == name]
+    parts = [part for (own, _), part in result.parts.items() if own == name]
     for part in [*parts, forecast.fitted.get(name)]:
         if part is not None and "band" in part:
             band[:, part["row"].values] = part["band"].values
@@ -209,7 +209,7 @@ def forecasts(
     joined = x is not None and all(h.along == x for h in study.holdouts)
     everything = _panels(study, rows, by or _panel_column(study, rows, x), joined)
 
-    names = list(forecast.fit.mechanisms)
+    names = list(colours(result))
     found = _fewer(study, everything, max(_MOST_AXES // len(names) // _ACROSS, 1) * _ACROSS)
     blocks = -(-len(found) // (_ACROSS + 2 * (len(found) <= _ACROSS + 2)))
     across = -(-len(found) // blocks)
@@ -217,13 +217,13 @@ def forecasts(
     figure, axes = style.panels(blocks * len(names), across, max(height, 1.05))
 
     log, binary = layout.is_multiplicative(study, observable), layout.is_binary(study, observable)
-    curves = {name: _curves(forecast, name) for name in names}
+    curves = {name: _curves(result, forecast, name) for name in names}
     ends = np.concatenate([band[[0, -1]][:, rows].ravel() for band, _ in curves.values()])
     limits = (-0.1, 1.1) if binary else style.data_range(study.y[rows], ends, log)
     for position in range(blocks * across):
         block, place = divmod(position, across)
         stack = axes[block * len(names) : (block + 1) * len(names), place]
-        for ax, (name, colour) in zip(stack, colours(names).items(), strict=True):
+        for ax, (name, colour) in zip(stack, colours(result).items(), strict=True):
             if position >= len(found):
                 ax.remove()
                 continue

@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from heldout import views
 from heldout.errors import DataError
 from heldout.plots import style
 from heldout.study.columns import is_numeric, listing, numbers, plain, suggest
@@ -148,10 +149,12 @@ def require_rows(rows: Any, what: str) -> None:
         raise DataError(f"There is nothing to draw for {what}.\nChoose another, or another figure.")
 
 
-def of_holdout(result: "Assessment", table: str, holdout: str | None) -> pd.DataFrame:
+def holdout(result: "Assessment", name: str | None) -> str:
+    return choose("scored holdout", name, views.scored_holdouts(result))
+
+
+def of_holdout(result: "Assessment", table: str, name: str | None) -> pd.DataFrame:
     """The rows of one of the result's tables for a holdout that was scored."""
-    holdout = choose("holdout", holdout, result.tables["summary"]["holdout"].unique())
-    whole = result.tables[table]
-    own = whole[whole["holdout"] == holdout]
-    require_rows(len(own), f"the table {table!r} in the holdout {holdout!r}")
+    own = views.rows_for(result, table, holdout(result, name))
+    require_rows(len(own), f"the table {table!r} in the holdout {holdout(result, name)!r}")
     return own

@@ -29,7 +29,7 @@ def observed_predicted(
     points = points[points["observable"] == observable]
     log, colour = (
         layout.is_multiplicative(study, observable),
-        colours(result.forecast.fit.mechanisms),
+        colours(result),
     )
     limits = style.data_range(points["observed"].to_numpy(), points["predicted"].to_numpy(), log)
     groups = points.groupby("mechanism", sort=False)
@@ -112,7 +112,7 @@ def residuals(
     columns = [by] if isinstance(by, str) else by or _default_columns(result, rows) or [study.unit]
     groups, colour = (
         points.groupby("mechanism", sort=False),
-        colours(result.forecast.fit.mechanisms),
+        colours(result),
     )
     figure, axes = style.panels(len(groups), len(columns), 1.35, sharey=True)
     figure.set_figwidth(style.WIDTH)

@@ -97,7 +97,7 @@ def wrapped(count: int, height: float, most: int = 4, **sharing: Any) -> tuple[F
 def tidy(ax: Axes) -> None:
     ax.tick_params(labelsize=7.5, length=2.5, width=0.6, color=GREY, labelcolor=INK, pad=2)
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+        axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
         axis.set_major_formatter(ticker.FuncFormatter(tick))
 
 
@@ -179,6 +179,7 @@ def marks(
 
 def key(label: str, colour: str = INK, marker: str = "", **style: Any) -> Line2D:
     """A legend entry: a marker, or else a line."""
+    style.setdefault("solid_capstyle", "butt")
     style.setdefault("linestyle", "none" if marker else "-")
     return Line2D([], [], color=colour, marker=marker, markersize=4.5, label=label, **style)
 

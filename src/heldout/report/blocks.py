@@ -1,16 +1,14 @@
-"""The parts of a document. They hold plain text, and each output format escapes it in its own way."""
+"""The parts of a document. They hold plain text, which each output format escapes its own way."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from heldout.display import MISSING, number, printable
 from heldout.report.columns import COLUMNS
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MOST_ROWS = 60
 """A longer table is cut, and says so. Exports have every row."""
@@ -53,8 +51,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    draw: Callable[[], "Figure"]
+    function: str
+    """A name in `heldout.plots`, which only the HTML page imports."""
     caption: str
+    arguments: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,10 @@ def cell(key: str, value: Any) -> str:
         return printable(value)
     if pd.isna(value):
         return MISSING
-    if kind == "label":
+    if kind == "label" and not isinstance(value, bool | np.bool_):
         return printable(value)
     if kind == "count":
-        return number(int(round(value))) if abs(value) < 1e15 else number(value)
+        return number(round(value)) if abs(value) < 1e15 else number(value)
     if kind == "share":
         # Rounding must not make a rare failure read as none, or most as all.
         rare = "<1%" if 0 < value < 0.005 else ">99%" if 0.995 <= value < 1 else ""
@@ -103,7 +103,7 @@ def cell(key: str, value: Any) -> str:
     if kind == "p":
         return "<0.001" if value < 0.001 else number(value, 2)
     if kind == "nats" and abs(value) < 1e9:
-        return f"{value:,.1f}".replace("-", "−")
+        return f"{value:z,.1f}".replace("-", "−")
     return number(value, 4 if kind == "precise" else 3)
 
 
@@ -115,9 +115,14 @@ def span(key: str, lower: Iterable[Any], upper: Iterable[Any]) -> list[str]:
     ]
 
 
+def with_interval(key: str, value: Any, lower: Any, upper: Any) -> str:
+    known = not (pd.isna(lower) and pd.isna(upper))
+    return cell(key, value) + f" ({cell(key, lower)} to {cell(key, upper)})" * known
+
+
 def table(
     frame: pd.DataFrame,
-    columns: Iterable[str],
+    columns: Collection[str],
     caption: str = "",
     headings: Mapping[str, str] | None = None,
     keep: Iterable[str] = (),
@@ -126,6 +131,10 @@ def table(
     """Those of ``columns`` that hold anything or are in ``keep``; no block for no rows."""
     if frame.empty:
         return []
+    if "note" in columns and len(frame) > 1 and frame["note"].nunique(dropna=False) == 1:
+        shared = cell("note", frame["note"].iloc[0]).strip(MISSING)
+        caption += f" In every row: {shared}." * bool(shared)
+        frame = frame.drop(columns="note")
     if len(frame) > most:
         caption += f" The first {most} of {len(frame):,} rows; the exported tables have them all."
     cells = {k: [cell(k, v) for v in frame[k].iloc[:most]] for k in columns if k in frame}

@@ -9,12 +9,311 @@ class Column(NamedTuple):
     """label, count, share, p, nats, precise or number: see `blocks.cell`."""
     unit: str = ""
     definition: str = ""
+    """Empty for labels, plain counts and the intervals that their captions explain."""
 
 
-COLUMNS = {
-    "mechanism": Column("Mechanism"),
-    "holdout": Column("Holdout"),
-    "log_score": Column("Log score", "nats"),
-    "mcse": Column("MC error", "number"),
-    "mean_z2": Column("Mean z²", "number"),
+_OWN, _NONE, _SHARE = "the observable's own", "none", "share of rows"
+_REPLICATES = "the share of joint replicates of the forecast in which it is at least as large"
+
+_LABELS = {
+    "mechanism": "Mechanism",
+    "rival": "Rival",
+    "truth": "If the truth is",
+    "holdout": "Holdout",
+    "observable": "Observable",
+    "measured_in": "Measured in",
+    "context": "Context",
+    "unit": "Unit",
+    "part": "Part",
+    "metric": "Score",
+    "level": "Level",
+    "parameter": "Parameter",
+    "prior": "Prior",
+    "criterion": "Criterion",
+    "result": "Result",
+    "headline": "Result",
+    "note": "Note",
+    "method": "Method",
+    "status": "Status",
+    "column": "Input",
+    "change": "In the holdout",
+    "calibration": "Calibration",
+    "held_out": "Held out",
+    "look": "Look",
+    "time": "Time",
+    "plan": "Plan",
+    "mechanisms": "Mechanisms",
+}
+_COUNTS = {
+    "rank": "Rank",
+    "rows": "Rows",
+    "units": "Units",
+    "n_units": "Units",
+    "n_contexts": "Contexts",
+    "n_rows": "Rows",
+    "observations": "Outcomes used",
+    "censored": "Of them censored",
+    "n_censored": "Censored",
+    "n_measured": "Rows in RMSE",
+    "n_fold": "Rows in fold errors",
+    "doses": "Dose rows",
+    "missing": "Outcome missing",
+    "withheld": "Outcome withheld",
+    "mdv": "MDV not 0",
+    "other_events": "Other events",
+    "commented": "Commented out",
+    "parameters": "Parameters",
+    "draws": "Draws",
+    "attempts": "Runs",
+    "starts": "Starts",
+}
+
+COLUMNS = {key: Column(heading) for key, heading in _LABELS.items()}
+COLUMNS |= {key: Column(heading, "count") for key, heading in _COUNTS.items()}
+COLUMNS |= {
+    "log_score": Column(
+        "Log score",
+        "nats",
+        "nats",
+        "The natural logarithm of the probability density that the forecast gave to the outcomes, "
+        "taken jointly over each unit's rows and summed over units. Higher is better. It rewards "
+        "being close and being honestly sure. A censored row scores the probability of its side.",
+    ),
+    "log_score_per_row": Column(
+        "Log score per row", "number", "nats", "The log score divided by the number of rows."
+    ),
+    "difference": Column(
+        "Difference (95% interval)",
+        "nats",
+        "those of the score",
+        "One mechanism's score minus another's, summed over units. Its 95% interval is Student's t "
+        "over units: it speaks for further units like these, and not for further contexts.",
+    ),
+    "interval": Column("95% interval", "number"),
+    "units_better": Column(
+        "Units ahead", "count", "units", "The units that this mechanism forecast better."
+    ),
+    "stacking_weight": Column(
+        "Stacking weight",
+        "share",
+        _NONE,
+        "The mechanism's share in the mixture of forecasts with the best log score on these "
+        "units. It is not the probability that the mechanism is true.",
+    ),
+    "z": Column(
+        "z",
+        "number",
+        "forecast SDs",
+        "(outcome − forecast mean) / forecast SD, on the log scale under log-normal noise. The SD "
+        "covers noise, individuals and parameters. Positive means the outcome was higher.",
+    ),
+    "quantile_residual": Column(
+        "Quantile residual",
+        "number",
+        "forecast SDs",
+        "The PIT as a normal score. Under an honest forecast it is standard normal, whatever the "
+        "noise. For a censored or discrete row it is a seeded draw from the possible range.",
+    ),
+    "pit": Column(
+        "PIT",
+        "number",
+        "probability",
+        "The probability integral transform: the forecast's chance of an outcome below the "
+        "observed one. Under an honest forecast it is uniform from 0 to 1.",
+    ),
+    "sum_z2": Column(
+        "Sum of z²",
+        "nats",
+        _NONE,
+        "Squared z, summed over rows; a censored row enters as a seeded draw from beyond its "
+        "limit. A vaguer forecast makes it smaller, so smaller is not always better.",
+    ),
+    "mean_z2": Column(
+        "Mean z²",
+        "number",
+        _NONE,
+        "The sum of z² per row. About 1 is expected; more means errors larger than forecast.",
+    ),
+    "p_value": Column("p for sum of z²", "p", "probability", f"For the sum of z², {_REPLICATES}."),
+    "mahalanobis_p": Column(
+        "p for shape",
+        "p",
+        "probability",
+        f"For the Mahalanobis distance, which allows for correlation between rows, {_REPLICATES}.",
+    ),
+    "rmse": Column(
+        "RMSE",
+        "number",
+        _OWN,
+        "The root mean square of outcome minus prediction, over measured (not censored) rows.",
+    ),
+    "squared_error": Column(
+        "Squared error",
+        "number",
+        f"{_OWN}, squared",
+        "(outcome − prediction)², summed over measured rows. Lower is better.",
+    ),
+    "mse": Column("MSE", "number", f"{_OWN}, squared", "The square of the RMSE."),
+    "afe": Column(
+        "Average fold error",
+        "number",
+        "ratio",
+        "The geometric mean of prediction / outcome, over positive measured outcomes. Above 1 is "
+        "over-prediction.",
+    ),
+    "aafe": Column(
+        "Absolute fold error",
+        "number",
+        "ratio",
+        "exp(mean |ln(prediction / outcome)|): the typical factor by which a prediction is off, "
+        "either way. 1 is perfect.",
+    ),
+    "within_twofold": Column(
+        "Within twofold", "share", _SHARE, "Predictions from half to twice the outcome."
+    ),
+    "crps": Column(
+        "CRPS",
+        "number",
+        _OWN,
+        "The continuous ranked probability score, averaged over rows: an absolute error that "
+        "counts the whole forecast distribution. Lower is better.",
+    ),
+    "accuracy": Column(
+        "Accuracy",
+        "share",
+        _SHARE,
+        "Outcomes called rightly, when a probability at or above the threshold is called positive.",
+    ),
+    "threshold": Column("Threshold", "number"),
+    "prevalence": Column("Prevalence", "share", _SHARE, "Held-out outcomes that are positive."),
+    "brier": Column(
+        "Brier score", "number", _NONE, "The mean of (outcome − probability)². Lower is better."
+    ),
+    "auc": Column(
+        "AUC",
+        "number",
+        "probability",
+        "The chance that a positive row was given a higher probability than a negative one.",
+    ),
+    **{
+        f"coverage_{level}": Column(
+            f"Inside {level}% band",
+            "share",
+            _SHARE,
+            f"Outcomes inside their central {level}% predictive interval.",
+        )
+        for level in (50, 80, 95)
+    },
+    **{
+        f"width_{level}": Column(
+            f"Width of {level}% band", "number", _OWN, f"The mean width of the {level}% intervals."
+        )
+        for level in (50, 80, 95)
+    },
+    "uncertainty": Column(
+        "Its uncertainty",
+        "label",
+        _NONE,
+        "Whether the forecast's intervals were honest, judged against its own joint replicates: "
+        "too narrow, too wide, biased, no evidence of a fault, or too few units to tell.",
+    ),
+    "variance": Column(
+        "Share of variance",
+        "share",
+        "share",
+        "The part of a row's forecast variance that is due to measurement noise, to the effects "
+        "of unseen individuals, or to uncertain parameters, averaged over rows.",
+    ),
+    "expected_gap": Column(
+        "Expected lead",
+        "nats",
+        "nats",
+        "How far the true mechanism's log score would lead the rival's, on average. It is found "
+        "from the forecasts alone.",
+    ),
+    "chance_pair": Column(
+        "Chance to lead it", "share", "probability", "That the true mechanism would lead the rival."
+    ),
+    "chance": Column(
+        "Chance to be first", "share", "probability", "That the true mechanism would lead all."
+    ),
+    "elpd_loo": Column(
+        "Calibration PSIS-LOO",
+        "nats",
+        "nats",
+        "The log score of each calibration row given all the others, by Pareto-smoothed importance "
+        "sampling, summed. It measures fit, and is not validation.",
+    ),
+    "se": Column("Its SE", "nats", "nats", "The standard error of PSIS-LOO over rows."),
+    "p_loo": Column(
+        "Effective parameters", "nats", _NONE, "The in-sample log score minus PSIS-LOO."
+    ),
+    "max_pareto_k": Column(
+        "Largest Pareto k", "number", _NONE, "Above 0.7, that row's PSIS-LOO is unreliable."
+    ),
+    "calibration_rmse": Column(
+        "Calibration RMSE", "number", _OWN, "RMSE on the rows that were fitted. Not validation."
+    ),
+    "value": Column("Value", "precise"),
+    "decides": Column("Decides"),
+    "median": Column("Posterior median", "number"),
+    "contraction": Column(
+        "Learnt",
+        "share",
+        "share",
+        "1 − posterior variance / prior variance, on the prior's normal scores. Near 0, "
+        "calibration did not narrow the parameter.",
+    ),
+    "converged": Column(
+        "Converged",
+        "label",
+        _NONE,
+        "R-hat at most 1.01, bulk and tail ESS at least 400, and at most 0.1% divergences.",
+    ),
+    "max_rhat": Column(
+        "Largest R-hat", "precise", "ratio", "Disagreement between chains; 1 is none."
+    ),
+    "min_bulk_ess": Column(
+        "Least bulk ESS", "count", "draws", "The effective sample size for the posterior's centre."
+    ),
+    "min_tail_ess": Column(
+        "Least tail ESS", "count", "draws", "The effective sample size for the posterior's tails."
+    ),
+    "divergences": Column(
+        "Divergences", "count", "draws", "Draws at which the sampler's trajectory broke down."
+    ),
+    "solver_shift": Column(
+        "Solver shift",
+        "number",
+        "nats",
+        "How far a hundredfold tighter ODE tolerance moves the calibration log likelihood.",
+    ),
+    "log_density": Column(
+        "Log density", "nats", "nats", "The height of a peak of the posterior, up to a constant."
+    ),
+    "mcse": Column(
+        "Monte Carlo error",
+        "number",
+        "nats",
+        "The standard error in the log score that comes from using a finite number of draws.",
+    ),
+    "n_unresolved": Column(
+        "Units unresolved",
+        "count",
+        "units",
+        "Units whose log score could not be estimated reliably. They have no score, and their "
+        "mechanism is not ranked.",
+    ),
+    "failed": Column(
+        "Failed draws",
+        "share",
+        "share of draws",
+        "Draws with no usable prediction, as when an ODE solve fails. They count as density zero.",
+    ),
+    "standardized_difference": Column(
+        "Standardised difference",
+        "number",
+        "SDs",
+        "(held-out mean − calibration mean) / the root mean square of the two SDs.",
+    ),
 }

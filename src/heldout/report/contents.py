@@ -1,27 +1,32 @@
-"""The report's sections, in order."""
+"""The report's sections, in the order of a model evaluation: purpose, data, evidence, judgement."""
 
-from functools import partial
 from typing import TYPE_CHECKING
 
-from heldout import plots
-from heldout.report import summary
-from heldout.report.blocks import Block, Picture, Section
+from heldout.report import evidence, judgements, setting, summary, verification
+from heldout.report.blocks import Section
+from heldout.report.evidence import by_holdout
 
 if TYPE_CHECKING:
     from heldout.stages import Assessment
 
 
-def sections(result: "Assessment") -> list[Section]:
-    bands: list[Block] = [
-        Picture(partial(plots.forecasts, result, name), f"Forecasts of {name}.")
-        for name in result.study.noise
-    ]
-    misses: list[Block] = [
-        Picture(partial(plots.residuals, result, name), f"Residuals in {name}.")
-        for name in result.points["holdout"].unique()
-    ]
-    return [
+def sections(result: "Assessment", words: judgements.Words) -> list[Section]:
+    found = [
         Section("result", "Result", summary.blocks(result)),
-        Section("forecasts", "Forecasts and data", bands),
-        Section("residuals", "Residuals", misses),
+        Section("plan", "Question and frozen plan", setting.plan(result)),
+        Section("challenge", "What changed and what was held constant", setting.challenges(result)),
+        Section("data", "Data used and left out", setting.data(result)),
+        Section("forecasts", "Forecasts and data", evidence.forecasts(result)),
+        Section("errors", "Observed against predicted", by_holdout(result, evidence.errors)),
+        Section("residuals", "How each forecast misses", by_holdout(result, evidence.residuals)),
+        Section("units", "Comparison, unit by unit", by_holdout(result, evidence.differences)),
+        Section("uncertainty", "Uncertainty calibration", by_holdout(result, evidence.uncertainty)),
+        Section("fit", "Calibration fit beside held-out score", evidence.calibration_fit(result)),
+        Section("criteria", "Acceptance criteria", evidence.criteria(result)),
+        Section("parameters", "Priors and posteriors", verification.parameters(result)),
+        Section("diagnostics", "Numerical diagnostics", verification.diagnostics(result)),
+        Section("provenance", "Versions, seeds and fingerprints", verification.provenance(result)),
+        Section("judgement", "ICH M15 assessment table", judgements.blocks(result, words)),
     ]
+    shown = [block for section in found for block in section.blocks]
+    return [*found, Section("definitions", "Definitions", verification.definitions(shown))]

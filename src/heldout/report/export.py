@@ -16,6 +16,7 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.styles import Font
 from openpyxl.utils import get_column_letter
 
+from heldout import views
 from heldout.display import printable
 from heldout.errors import DataError
 from heldout.report import summary
@@ -34,7 +35,9 @@ _NUMBER = re.compile(r"[+-]?[0-9]+\.?[0-9]*")
 
 def _tables(result: "Assessment") -> dict[str, pd.DataFrame]:
     """The short tables first, since a workbook opens at its first sheet."""
-    whole = dict(result.tables)
+    whole = result.tables | {"members": result.members, "power": result.power}
+    whole["posterior"] = views.parameter_intervals(result)
+    whole["diagnostics"] = result.forecast.fit.diagnostics
     return {name: whole.pop(name) for name in _IN_SUMMARY if name in whole} | whole
 
 
@@ -91,6 +94,7 @@ def _xlsx(tables: dict[str, pd.DataFrame]) -> bytes:
 
 def _json(result: "Assessment") -> bytes:
     content: dict[str, Any] = {"format_version": FORMAT_VERSION, "looks": result.looks}
+    content |= {"plan": result.forecast.plan.fingerprint, "accepted": bool(result.accepted)}
     content |= {"seed": result.forecast.fit.seed, "versions": result.forecast.versions}
     for name, frame in _tables(result).items():
         if name in _IN_SUMMARY:

@@ -16,21 +16,24 @@ from heldout.errors import DataError
 from heldout.report import summary
 from heldout.report.blocks import Picture
 from heldout.report.files import replace_file
+from heldout.report.judgements import read_judgements
 
 if TYPE_CHECKING:
     from heldout.stages import Assessment
 
 
-def _image(picture: Picture) -> dict[str, str]:
+@jinja2.pass_context
+def _image(context: Any, picture: Picture) -> dict[str, str]:
     """An SVG in an img element, where it can neither run a script nor fetch anything."""
     import matplotlib as mpl
 
+    from heldout import plots
     from heldout.plots.style import RC, WIDTH
 
     buffer = io.BytesIO()
     with mpl.rc_context(RC), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
-        figure = picture.draw()
+        figure = getattr(plots, picture.function)(context["result"], **picture.arguments)
         figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     return {
         "source": "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode(),
@@ -53,10 +56,16 @@ def _templates() -> jinja2.Environment:
 
 
 def _render(template: str, assessment: "Assessment", **values: Any) -> str:
-    names = assessment.tables["summary"]["mechanism"]
-    palette = colours(dict.fromkeys([*assessment.forecast.fit.mechanisms, *names]))
-    shown = {printable(name): colour for name, colour in palette.items()}
-    return _templates().get_template(template).render(colours=shown, **values)
+    shown = {printable(name): colour for name, colour in colours(assessment).items()}
+    return _templates().get_template(template).render(result=assessment, colours=shown, **values)
+
+
+def check_target(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise DataError(
+            f"A report is an HTML file, and {path} is not named as one.\n"
+            "End the name with .html. For a PDF, print the report from a browser."
+        )
 
 
 def write_report(
@@ -78,13 +87,10 @@ def write_report(
     """
     from heldout.report.contents import sections
 
-    if Path(path).suffix.lower() not in (".html", ".htm"):
-        raise DataError(
-            f"A report is an HTML file, and {path} is not named as one.\n"
-            "End the name with .html. For a PDF, print the report from a browser."
-        )
-    title = title or f"Held-out assessment of {assessment.study.outcome}"
-    html = _render("report.html.j2", assessment, title=title, sections=sections(assessment))
+    check_target(path)
+    words = read_judgements(judgements, colours(assessment))
+    title = title or summary.title(assessment)
+    html = _render("report.html.j2", assessment, title=title, sections=sections(assessment, words))
     return replace_file(path, html.encode())
 
 

@@ -2,20 +2,164 @@
 
 from typing import TYPE_CHECKING
 
-from heldout.report.blocks import Block, Heading, table
+import numpy as np
+import pandas as pd
+
+from heldout import views
+from heldout.display import METRICS, count
+from heldout.report.blocks import Block, Bullets, Heading, Picture, Text, table, with_interval
+from heldout.study.columns import listing
 
 if TYPE_CHECKING:
     from heldout.stages import Assessment
 
-
-def blocks(result: "Assessment") -> list[Block]:
-    found: list[Block] = []
-    for holdout, own in result.summary.groupby("holdout", sort=False):
-        found.append(Heading(f"Holdout: {holdout}", own["status"].iloc[0]))
-        own = own.sort_values("log_score", ascending=False)
-        found += table(own, ["mechanism", "log_score", "mcse", "mean_z2"], keep=["log_score"])
-    return found
+_STATUS = {
+    "independent": ("good", "Independent test."),
+    "development": ("warning", "Development result, not an independent test."),
+    "unrecorded": ("warning", "Not known to be an independent test."),
+}
 
 
 def title(result: "Assessment") -> str:
-    return f"Held-out assessment of {result.study.outcome}"
+    study = result.study
+    outcomes = listing(study.noise, 4) if study.observable else study.outcome
+    return f"Held-out assessment: {outcomes}"
+
+
+def headline(result: "Assessment", holdout: str) -> str:
+    """The claim's verdict in a sentence."""
+    claim = views.rows_for(result, "claims", holdout).iloc[0]
+    summary = views.rows_for(result, "summary", holdout).set_index("mechanism")
+    best, units = claim["best"], count(int(claim["n_units"]), "held-out unit")
+    field = "" if summary["rank"].notna().all() else " of those ranked"
+    words = {
+        "separated": f"“{best}” forecast these {units} best{field}",
+        "not separated": f"These {units} do not single out one mechanism",
+        "too few units": f"With {units}, no general claim can be made",
+        "one candidate": f"“{best}” is the only mechanism ranked",
+        "not ranked": "No mechanism can be ranked",
+        "no outcomes": "Not scored",
+    }[claim["verdict"]]
+    if best and summary.loc[best, "misses"]:
+        alone = claim["verdict"] in ("separated", "one candidate")
+        words += ", but it misses the data" if alone else ", and even the first misses the data"
+    return words + "."
+
+
+def _ranking(result: "Assessment", holdout: str) -> list[Block]:
+    study, rows = result.study, views.standings(result, holdout)
+    compared = rows["difference"].notna().any()
+    kind = "rmse" if study.primary == "squared_error" else "difference"
+    gaps = [with_interval(kind, *own) for own in rows[["difference", "lower", "upper"]].values]
+    rows["difference"] = ["first" * bool(compared), *gaps[1:]]
+    rows["log_score"] = (
+        rows["log_score"].astype(object).mask(rows["n_unresolved"] > 0, "unresolved")
+    )
+    scores = ["log_score", *(["sum_z2"] if study.primary == "sum_z2" else [])]
+    binary = "accuracy" in rows and rows["accuracy"].notna().any()
+    errors = ["brier", "accuracy"] if binary else ["rmse", "coverage_95"]
+    observable = views.rows_for(result, "observables", holdout).iloc[0]
+    unit = f" ({observable['measured_in']})" * bool(observable["measured_in"])
+    caption = "A higher log score is a better forecast."
+    if compared:
+        caption += (
+            f" Where the interval for the difference in {METRICS[study.primary]} includes 0, the "
+            "data do not separate that mechanism from the first."
+        )
+    if binary:
+        caption += (
+            f" Accuracy calls a probability of {study.threshold:g} or more positive; "
+            f"{observable['prevalence']:.1%} of these outcomes are."
+        )
+    columns = ["rank", "mechanism", *scores, "difference", *errors, "uncertainty"]
+    headings = {"rmse": f"RMSE{unit}"}
+    found = table(rows, columns, caption, headings, keep=["rank", "log_score"])
+    if compared:
+        words = "How far each mechanism's forecast fell behind the first."
+        found.insert(0, Picture("ranking", words, {"holdout": holdout}))
+    return found
+
+
+def _cautions(result: "Assessment", holdout: str) -> list[str]:
+    """What limits the claim, beyond what its own text says."""
+    about, lines = result.study.challenges[holdout], []
+    power = result.power
+    lines += list(power["note"][(power["holdout"] == holdout) & power["weak"]].unique())
+    if about["random"] or about["challenge"] in ("new_individuals", "new_context"):
+        lines.append(about["scope"])
+    if about["several"]:
+        changed = listing(entry["column"] for entry in about["changed"])
+        lines.append(f"Several things changed at once ({changed}), so a miss has no single cause.")
+    parameters = views.rows_for(result, "parameters", holdout)
+    for (name, own_holdout), part in result.parts.items():
+        if own_holdout != holdout:
+            continue
+        unfitted = part.attrs.get("prior_only", "").splitlines()
+        own = parameters[(parameters["mechanism"] == name) & parameters["uninformed"]]
+        if unfitted:
+            lines.append(
+                f"{name}: integrated over the prior, since only the holdout has them: "
+                f"{listing(unfitted, 8)}."
+            )
+        if vague := [each for each in own["parameter"] if each not in unfitted]:
+            lines.append(
+                f"{name}: the forecast depends on {listing(vague, 8)}, of which calibration "
+                "taught little, so it rests on the prior."
+            )
+    summary = views.rows_for(result, "summary", holdout)
+    for name, failed in zip(summary["mechanism"], summary["failed"], strict=True):
+        lines += [f"{name}: {100 * failed:.2g}% of draws gave no prediction."] * bool(failed > 0)
+    return lines
+
+
+def criteria_verdict(result: "Assessment") -> list[Block]:
+    criteria = result.tables["criteria"]
+    if criteria.empty:
+        return []
+    deciding = criteria[criteria["decides"]]
+    if result.accepted:
+        met = "; ".join(criteria["criterion"].unique())
+        who = listing(deciding["mechanism"].unique())
+        return [Text(f"By {who}: {met}.", "good", "Acceptance criteria met.")]
+    lines = [
+        f"{row['criterion']} ({row['mechanism']} on {row['holdout']}"
+        + (f", {row['observable']}" if row["observable"] and result.study.observable else "")
+        + (": cannot tell)" if np.isnan(row["value"]) else f": {row['value']:.4g})")
+        for row in deciding[deciding["result"] != "met"].to_dict("records")
+    ]
+    untested = criteria["criterion"][~criteria["criterion"].isin(deciding["criterion"])]
+    lines += [f"{text} (not tested)" for text in untested.unique()]
+    more = f"; and {len(lines) - 6} more" * (len(lines) > 6)
+    return [Text("; ".join(lines[:6]) + more + ".", "warning", "Acceptance criteria not met.")]
+
+
+def _overview(result: "Assessment") -> list[Block]:
+    """With several holdouts, every verdict and status comes before any detail."""
+    claims = result.tables["claims"]
+    if len(claims) < 2:
+        return []
+    rows = pd.DataFrame({"holdout": claims["holdout"]})
+    rows["status"] = [result.looks.get(name, {}).get("status", "") for name in rows["holdout"]]
+    rows["headline"] = [headline(result, name) for name in rows["holdout"]]
+    return table(rows, rows.columns)
+
+
+def blocks(result: "Assessment") -> list[Block]:
+    question = result.study.question
+    found: list[Block] = [Text(question, label="Question.")] if question else []
+    found += _overview(result)
+    scored = views.scored_holdouts(result)
+    found += criteria_verdict(result) if len(scored) > 1 else []
+    for holdout in scored:
+        look = result.looks[holdout]
+        found += [
+            Heading(f"Holdout: {holdout}", look["status"]),
+            Text(headline(result, holdout), "lead"),
+            Text(views.rows_for(result, "claims", holdout)["text"].iloc[0]),
+            Text(look["reason"], *_STATUS[look["status"]]),
+            *(criteria_verdict(result) if len(scored) == 1 else []),
+            *_ranking(result, holdout),
+        ]
+        if cautions := _cautions(result, holdout):
+            found.append(Bullets(cautions))
+    return found

@@ -28,15 +28,24 @@ def _plain(words: str, style: str = "") -> rich.text.Text:
     return rich.text.Text(printable(words), style)
 
 
+def _widths(block: Table, room: int) -> list[int]:
+    """Each column's width, wrapping words but never numbers until the table fits."""
+    widths, least = [], []
+    for heading, numeric, *cells in zip(block.headings, block.numeric, *block.rows, strict=True):
+        words = [*heading.split(), *(cells if numeric else " ".join(cells).split())]
+        least.append(min(max(map(cell_len, words), default=1), 40))
+        widths.append(max(least[-1], min(cell_len(heading), 10), *map(cell_len, cells)))
+    while sum(widths) + 2 * len(widths) > room + 2 and widths != least:
+        widths[max(range(len(widths)), key=lambda i: widths[i] - least[i])] -= 1
+    return widths
+
+
 def _print_table(console: rich.console.Console, block: Table) -> None:
     grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     grid.collapse_padding = True
-    needed = 0
-    for i, (heading, numeric) in enumerate(zip(block.headings, block.numeric, strict=True)):
-        widest = max(cell_len(row[i]) for row in block.rows)
-        width = max(min(widest, 44), *map(cell_len, heading.split()), 1)
-        width = max(width, min(cell_len(heading), 10))
-        needed += width + 2
+    widths = _widths(block, console.width)
+    needed = sum(widths) + 2 * len(widths)
+    for heading, numeric, width in zip(block.headings, block.numeric, widths, strict=True):
         justify: rich.console.JustifyMethod = "right" if numeric else "left"
         grid.add_column(_plain(heading), justify=justify, width=width, overflow="fold")
     for row in block.rows:

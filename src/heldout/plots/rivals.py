@@ -1,0 +1,197 @@
+"""One mechanism against another."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from heldout import views
+from heldout.display import METRICS, colours, number, palette, printable
+from heldout.errors import DataError
+from heldout.plots import layout, style
+from heldout.plots.style import GREY, INK, text
+
+if TYPE_CHECKING:
+    from heldout.stages import Assessment, Forecast
+
+_NAMED_UNITS = 30
+
+
+def _draw_gaps(ax: Axes, gaps: pd.DataFrame, colour: dict[str, str]) -> None:
+    """A row for each mechanism: its ``difference`` from ``lower`` to ``upper``, or its ``word``."""
+    ends = gaps[["difference", "lower", "upper"]].to_numpy(float)
+    finite = np.append(ends[np.isfinite(ends)], 0.0)
+    low, high = finite.min(), finite.max()
+    pad = 0.08 * ((high - low) or 1)
+    ax.set_xlim(low - pad, high + pad)
+    ax.axvline(0, color=INK, linewidth=0.7, zorder=1)
+    for y, (name, (gap, lower, upper), word) in enumerate(
+        zip(gaps["mechanism"], ends, gaps["word"], strict=True)
+    ):
+        ax.axhline(y, color=style.SHADE, linewidth=0.8, zorder=0)
+        if np.isfinite(gap):
+            ax.plot([lower, upper], [y, y], color=colour[name], lw=2.6, solid_capstyle="butt")
+            ax.plot(gap, y, "o", color=colour[name], markersize=7, markeredgecolor="white")
+        elif np.isinf(gap):
+            edge = ax.get_xlim()[int(gap > 0)]
+            ax.plot(edge, y, ">" if gap > 0 else "<", color=colour[name], clip_on=False)
+        where = ax.get_yaxis_transform()
+        ax.text(1.02, y, word or number(gap), transform=where, va="center", size=8)
+    style.category_axis(ax, "y", gaps["mechanism"])
+    ax.spines["left"].set_visible(False)
+    ax.tick_params(axis="y", length=0, labelsize=8.5, pad=6)
+
+
+def _held_out_gaps(result: "Assessment", holdout: str | None) -> pd.DataFrame:
+    gaps = views.standings(result, layout.holdout(result, holdout))
+    unranked = gaps["rank"].isna().to_numpy()
+    first = (np.arange(len(gaps)) == 0) & ~unranked
+    words = np.select([unranked, first], ["not ranked", "first"], "")
+    return gaps.assign(difference=gaps["difference"].mask(first, 0.0), word=words)
+
+
+def _gap_label(metric: str) -> str:
+    way = "← forecast worse" if metric == "log_score" else "forecast worse →"
+    return f"{METRICS[metric]} minus that of the first, with its 95% interval ({way})"
+
+
+@style.styled
+def ranking(result: "Assessment", holdout: str | None = None) -> Figure:
+    """Each mechanism's primary score minus the first one's, with the 95% interval over units."""
+    gaps = _held_out_gaps(result, holdout)
+    figure = style.canvas(0.5 + 0.23 * len(gaps))
+    ax = figure.subplots()
+    style.tidy(ax)
+    _draw_gaps(ax, gaps, colours(result))
+    ax.set_xlabel(_gap_label(result.study.primary), size=8)
+    return figure
+
+
+@style.styled
+def calibration_fit(result: "Assessment", holdout: str | None = None) -> Figure:
+    """Differences on the calibration rows (PSIS-LOO), beside those on a holdout."""
+    held = _held_out_gaps(result, holdout)
+    fitted = result.tables["calibration_fit"].set_index("mechanism").reindex(held["mechanism"])
+    words = np.select(
+        [fitted["n_rows"].isna(), fitted["difference"] == 0], ["elsewhere", "first"], ""
+    )
+    figure, axes = style.panels(1, 2, 0.23 * len(held) + 0.1)
+    left, right = axes[0]
+    _draw_gaps(left, fitted.reset_index().assign(word=words), colours(result))
+    _draw_gaps(right, held, colours(result))
+    if result.study.primary == "log_score":
+        limits = [*left.get_xlim(), *right.get_xlim()]
+        for ax in (left, right):
+            ax.set_xlim(min(limits), max(limits))
+    left.set(title="Fit to calibration data (not validation)", facecolor=style.SHADE)
+    left.set_xlabel("PSIS-LOO minus that of the first")
+    right.set_title(f"Forecast of {text(held['holdout'].iloc[0], 30)}", weight="bold")
+    right.set_xlabel(f"{METRICS[result.study.primary]} minus that of the first")
+    right.tick_params(labelleft=False)
+    return figure
+
+
+def _draw_differences(ax: Axes, d: np.ndarray, y: np.ndarray, colour: str) -> None:
+    ax.axvline(0, color=INK, linewidth=0.7)
+    limits = style.data_range(np.append(d, 0), d[:0], log=False)
+    keep = style.sample(ax, len(d))
+    shown = keep[np.isfinite(d[keep])]
+    few = len(d) <= _NAMED_UNITS
+    if len(d) <= 300:
+        ax.hlines(y[shown], 0, d[shown], colour, linewidth=1.2 if few else 0.5, alpha=0.6)
+    ax.plot(d[shown], y[shown], "o", color=colour, ms=4 if few else 2, rasterized=len(d) > 600)
+    for edge, sign, marker in zip(limits, (-1, 1), "<>", strict=True):
+        at = layout.evenly(y[d == sign * np.inf].tolist(), 300)
+        ax.plot([edge] * len(at), at, marker, color=colour, markersize=5, clip_on=False)
+    odd = {"infinite": np.isinf(d).sum(), "without a value": np.isnan(d).sum()}
+    if words := ", ".join(f"{n:,} {word}" for word, n in odd.items() if n):
+        style.corner(ax, words)
+    ax.set_xlim(limits)
+
+
+@style.styled
+def unit_differences(
+    result: "Assessment", holdout: str | None = None, reference: str | None = None
+) -> Figure:
+    """Each unit's log score minus that under ``reference``, by default the first in the ranking.
+
+    Units are sorted within their contexts. Below 0, the reference forecast that unit better.
+    """
+    units, colour = layout.of_holdout(result, "units", holdout), colours(result)
+    order = list(views.standings(result, units["holdout"].iloc[0])["mechanism"])
+    reference = layout.choose("mechanism", reference or order[0], order)
+    rivals = [name for name in order if name != reference]
+    layout.require_rows(len(rivals), "differences, with one mechanism")
+    scores = {name: own.set_index("unit") for name, own in units.groupby("mechanism")}
+    base = scores[reference]
+    gaps = {
+        name: scores[name]["log_score"].reindex(base.index) - base["log_score"] for name in rivals
+    }
+    codes, contexts = pd.factorize(base["context"])
+    if len(contexts) > _NAMED_UNITS:
+        codes, contexts = np.zeros(len(base), int), contexts[:1]
+    y = np.argsort(np.lexsort((gaps[rivals[0]].to_numpy(), codes)))
+    names = base.index[np.argsort(y)]
+
+    figure, axes = style.wrapped(len(rivals), np.clip(0.15 * len(y) + 0.3, 0.9, 3.6), sharey=True)
+    figure.set_figwidth(style.WIDTH)
+    sizes = np.bincount(codes)
+    grouped = 1 < len(contexts) < len(y)
+    for ax, name in zip(axes, rivals, strict=True):
+        _draw_differences(ax, gaps[name].to_numpy(float), y, colour[name])
+        ax.set_title(f"{text(name, 22)} − {text(reference, 22)}", weight="bold")
+        for stop in np.cumsum(sizes)[:-1] if grouped else ():
+            ax.axhline(stop - 0.5, color=style.FAINT, linewidth=0.7)
+    for middle, context in zip(np.cumsum(sizes) - (sizes + 1) / 2, contexts, strict=True):
+        if grouped:
+            where, label = axes[-1].get_yaxis_transform(), f"{result.study.context} {context}"
+            label = label if str(context)[:1].isdigit() else context
+            axes[-1].text(1.02, middle, text(label, 22), transform=where, va="center", size=7.5)
+    if len(y) <= _NAMED_UNITS:
+        style.category_axis(axes[0], "y", names)
+        figure.supylabel(text(result.study.unit))
+    else:
+        axes[0].set(yticks=[], ylim=(1.01 * len(y), -0.01 * len(y) - 1))
+        figure.supylabel(f"{len(y):,} units ({text(result.study.unit, 20)}), sorted")
+    figure.supxlabel(f"difference in log score, nats (← {text(reference, 30)} forecast better)")
+    return figure
+
+
+@style.styled
+def power(source: "Assessment | Forecast | pd.DataFrame", holdout: str | None = None) -> Figure:
+    """The chance that a holdout picks the generating mechanism, with each rival as the truth.
+
+    ``source`` is a forecast, an assessment, or a table from ``forecast.power(by=...)``, which
+    gives a row to each candidate dose or condition.
+    """
+    found: Any = source if isinstance(source, pd.DataFrame) else source.power
+    table = found() if callable(found) else found
+    table = table.dropna(subset="chance")
+    if table.empty:
+        raise DataError(
+            "There are no chances to draw.\nThey need two rivals with finite variances."
+        )
+    if holdout is not None:
+        table = table[
+            table["holdout"] == layout.choose("holdout", holdout, table["holdout"].unique())
+        ]
+    keys = [k for k in ("holdout", "level") if k in table and table[k].nunique() > 1] or ["holdout"]
+    codes, rows = pd.factorize(table[keys].map(printable).agg(", ".join, axis=1))
+    truths = list(table["truth"].unique())
+    colour = palette(truths) if source is found else colours(source)
+    figure = style.canvas(0.9 + min(len(rows) * (0.14 + 0.06 * len(truths)), 8))
+    ax = figure.subplots()
+    style.tidy(ax)
+    for i, truth in enumerate(truths):
+        own = (table["truth"] == truth).to_numpy()
+        worst = table["chance"][own].groupby(codes[own]).min()
+        y = worst.index + 0.6 * ((i + 0.5) / len(truths) - 0.5)
+        ax.hlines(y, 0, 100 * worst, colour[truth], linewidth=1, alpha=0.5)
+        ax.plot(100 * worst, y, "o", color=colour[truth], markersize=4.5, clip_on=False)
+    ax.axvline(50, color=GREY, linewidth=0.7, linestyle=":")
+    style.category_axis(ax, "y", rows, 34)
+    ax.set(xlim=(0, 100), xlabel="chance that the true mechanism ranks first (%)")
+    style.legend(figure, [style.key(f"truth: {text(n, 24)}", colour[n], "o") for n in truths])
+    return figure

@@ -1,0 +1,263 @@
+"""The forecasts against the held-out outcomes."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from heldout import views
+from heldout.display import METRICS
+from heldout.plots import layout
+from heldout.report import summary
+from heldout.report.blocks import Block, Facts, Heading, Picture, Text, table, with_interval
+
+if TYPE_CHECKING:
+    from heldout.stages import Assessment
+
+MOST_OBSERVABLES = 8
+"""Figures are drawn for this many, and for as many holdouts. Tables cover them all."""
+
+
+def _drawn(names: Any, kind: str, function: str) -> tuple[list[str], list[Block]]:
+    """The names that get figures, and a note on the rest."""
+    names = list(names)
+    if len(names) <= MOST_OBSERVABLES:
+        return names, []
+    words = (
+        f"Figures are shown for the first {MOST_OBSERVABLES} of {len(names)} {kind}s. "
+        f"heldout.plots.{function} draws any other."
+    )
+    return names[:MOST_OBSERVABLES], [Text(words, "note")]
+
+
+def by_holdout(
+    result: "Assessment", make: Callable[["Assessment", str], list[Block]]
+) -> list[Block]:
+    scored = views.scored_holdouts(result)
+    found: list[Block] = []
+    for position, holdout in enumerate(scored):
+        own = make(result, holdout)
+        if position >= MOST_OBSERVABLES:
+            own = [block for block in own if not isinstance(block, Picture)]
+        found += [Heading(f"Holdout: {holdout}")] * (len(scored) > 1 and bool(own)) + own
+    return found + _drawn(scored, "holdout", "*")[1]
+
+
+def _shown(result: "Assessment", *columns: str) -> list[str]:
+    """The leading columns of a table by mechanism and observable."""
+    return ["mechanism", *(["observable"] if result.study.observable else []), *columns]
+
+
+def forecasts(result: "Assessment") -> list[Block]:
+    names, note = _drawn(result.study.noise, "observable", "forecasts")
+    words = (
+        "Each row is one mechanism. Shaded panels were fitted, so agreement there is no test. "
+        "A band pools the forecasts of the units in its panel, and includes measurement noise."
+    )
+    figures: list[Block] = [
+        Picture("forecasts", f"Forecasts of {name}. {words * (i == 0)}", {"observable": name})
+        for i, name in enumerate(names)
+    ]
+    return figures + note
+
+
+def _with_intervals(result: "Assessment", holdout: str) -> pd.DataFrame:
+    """The errors by observable, with "value (lower to upper)" where there is an interval."""
+    rows = views.rows_for(result, "observables", holdout).set_index(["mechanism", "observable"])
+    rows = rows.astype(object)
+    for own in views.rows_for(result, "intervals", holdout).to_dict("records"):
+        at, metric = (own["mechanism"], own["observable"]), own["metric"]
+        if at in rows.index:
+            words = with_interval(metric, own["value"], own["lower"], own["upper"])
+            if metric not in rows:
+                rows[metric] = None
+            rows.loc[at, metric] = words
+    return rows.reset_index()
+
+
+def errors(result: "Assessment", holdout: str) -> list[Block]:
+    study, rows = result.study, _with_intervals(result, holdout)
+    binary = np.array([layout.is_binary(study, name) for name in rows["observable"]])
+    intervals = "In brackets: 95% intervals from resampling units."
+    found = table(
+        rows[~binary],
+        _shown(result, "measured_in", "rmse", "afe", "aafe", "within_twofold", "crps"),
+        f"Errors are never pooled across observables. {intervals}",
+    )
+    if study.challenges[holdout]["challenge"] == "new_individuals":
+        found += table(rows[~binary], _shown(result, "mse", "log_score_per_row"))
+    found += table(
+        rows[binary],
+        _shown(result, "log_score_per_row", "brier", "auc", "accuracy"),
+        f"{intervals} Accuracy calls a probability of {study.threshold:g} or more positive. "
+        + " ".join(
+            f"The prevalence of {name} is {share:.1%}."
+            for name, share in rows[binary].groupby("observable")["prevalence"].first().items()
+        ),
+    )
+    names, note = _drawn(rows["observable"].unique(), "observable", "observed_predicted")
+    binned = set(views.rows_for(result, "reliability", holdout)["observable"])
+    for name in names:
+        which = {"holdout": holdout, "observable": name}
+        if not layout.is_binary(study, name):
+            words = f"Observed against predicted {name}. Points above the line were underpredicted."
+            found.append(Picture("observed_predicted", words, which))
+        elif name in binned:
+            words = (
+                f"Reliability of the probabilities of {name}. Rows are binned by forecast; bars "
+                "are 95% intervals from resampling units."
+            )
+            found.append(Picture("reliability", words, which))
+    return found + note
+
+
+def residuals(result: "Assessment", holdout: str) -> list[Block]:
+    tested = views.rows_for(result, "findings", holdout)
+    rows = views.rows_for(result, "summary", holdout)
+    lines = []
+    for name in rows["mechanism"]:
+        own = tested[tested["mechanism"] == name]
+        texts = list(own[own["found"]].sort_values("p_adjusted", kind="stable")["text"])
+        texts = texts[:8] + [f"The table `findings` has {len(texts) - 8} more."] * (len(texts) > 8)
+        none = f"None of {len(own)} checks found a fault." if len(own) else "It was not checked."
+        lines.append((name, " ".join(texts) or none))
+    words = (
+        "Signed residuals. Above 0, the outcome was higher than forecast. An honest forecast "
+        "leaves 95% of them in the grey band, with no trend."
+    )
+    return [
+        Facts(lines),
+        Picture("residuals", words, {"holdout": holdout}),
+        *table(
+            rows,
+            ["mechanism", "n_rows", "sum_z2", "mean_z2", "p_value", "mahalanobis_p", "note"],
+            "Findings and p-values are judged against joint replicates of each forecast. Together, "
+            "a mechanism's findings have a 5% chance of a false alarm.",
+        ),
+    ]
+
+
+def _pairs(result: "Assessment", name: str, holdout: str) -> pd.DataFrame:
+    """A comparison table's rows against the first mechanism in the ranking."""
+    first = views.standings(result, holdout)["mechanism"].iloc[0]
+    rows = views.rows_for(result, name, holdout)
+    rows = rows[rows["rival"] == first]
+    kinds = np.where(rows["metric"] == "squared_error", "rmse", "difference")
+    gaps = zip(kinds, *rows[["difference", "lower", "upper"]].values.T, strict=True)
+    return rows.assign(
+        difference=[with_interval(*gap) for gap in gaps],
+        units_better=[f"{a:.0f} of {b:.0f}" for a, b in rows[["units_better", "n_units"]].values],
+    )
+
+
+def differences(result: "Assessment", holdout: str) -> list[Block]:
+    standings = views.standings(result, holdout)
+    if len(standings) < 2:
+        return [Text("There is one mechanism, and so no comparison.", "note")]
+    first, pairs = standings["mechanism"].iloc[0], _pairs(result, "comparison", holdout)
+    words = (
+        f"Each unit's log score, minus its score under {first}. A lead that one or two units "
+        "carry is weaker than one that all share."
+    )
+    found: list[Block] = [Picture("unit_differences", words, {"holdout": holdout})]
+    found += table(
+        pairs.assign(metric=pairs["metric"].map(METRICS)),
+        ["metric", *_shown(result, "difference", "units_better", "note")],
+        f"Each mechanism minus {first}. A negative difference in log score favours {first}, as "
+        "does a positive one in the other scores.",
+    )
+    contexts = _pairs(result, "comparison_by_context", holdout)
+    contexts = contexts[contexts["metric"] == result.study.primary]
+    if 1 < contexts["context"].nunique() < standings["n_units"].iloc[0]:
+        found += table(
+            contexts,
+            ["mechanism", "context", "difference", "units_better"],
+            f"The difference in {METRICS[result.study.primary]} from {first}, in each context.",
+        )
+    weights = standings.dropna(subset="stacking_weight")
+    if len(weights) > 1:
+        shares = (f"{n} {w:.2f}" for n, w in weights[["mechanism", "stacking_weight"]].values)
+        words = f"{', '.join(shares)}. They blend forecasts, and are not model probabilities."
+        found.append(Text(words, label="Stacking weights:"))
+    power = result.power
+    power = power[power["holdout"] == holdout]
+    notes = power["note"].unique()
+    return found + table(
+        power,
+        ["truth", "rival", "expected_gap", "chance_pair", "chance"],
+        " ".join(
+            ["How well this holdout could tell the rivals apart, from the forecasts.", *notes]
+        ),
+    )
+
+
+def _vpc(result: "Assessment", holdout: str) -> list[Block]:
+    """Percentiles need several units, and an outcome that is not binary."""
+    study = result.study
+    rows = study.held_out[holdout] & ~np.isnan(study.y)
+    binary = all(layout.is_binary(study, name) for name in np.unique(study.observables[rows]))
+    if binary or study.inputs[study.unit][rows].nunique() < 5:
+        return []
+    words = "Visual predictive check. Each observed percentile should stay in its band."
+    return [Picture("vpc", words, {"holdout": holdout, "along": layout.course_column(study, rows)})]
+
+
+def uncertainty(result: "Assessment", holdout: str) -> list[Block]:
+    rows = views.rows_for(result, "coverage", holdout)
+    wide = rows.pivot_table(
+        ["coverage", "width"], ["mechanism", "observable"], "level", dropna=False, sort=False
+    )
+    wide.columns = [f"{figure}_{level:g}" for figure, level in wide.columns]
+    words = (
+        "Are the intervals honest? A curve that leaves the envelope is flatter than the diagonal "
+        "if they are too narrow, steeper if too wide, and to one side if the forecast is biased. "
+        "The envelope allows for the dependence between rows."
+    )
+    which = {"holdout": holdout}
+    found: list[Block] = [Picture("pit_ecdf", words, which)]
+    if rows["observable"].nunique() <= 12:
+        found.append(Picture("coverage", "Coverage of the predictive intervals.", which))
+    found += table(wide.reset_index(), _shown(result, *wide.columns))
+    found += _vpc(result, holdout)
+    if len(views.rows_for(result, "variance", holdout)) <= 36:
+        words = "Where each forecast's uncertainty comes from. More data shrink only the last part."
+        found.append(Picture("variance", words, which))
+    return found
+
+
+def calibration_fit(result: "Assessment") -> list[Block]:
+    found: list[Block] = [
+        Text(
+            "Mechanisms can fit the calibration data alike and still forecast differently. The "
+            "calibration figures here describe fit. They are not validation."
+        )
+    ]
+    found += table(
+        result.tables["calibration_fit"],
+        ["mechanism", "n_rows", "elpd_loo", "se", "p_loo", "max_pareto_k", "note"],
+    )
+    return found + by_holdout(result, _fit_beside_forecast)
+
+
+def _fit_beside_forecast(result: "Assessment", holdout: str) -> list[Block]:
+    rows = views.rows_for(result, "observables", holdout).dropna(subset="calibration_rmse")
+    found: list[Block] = []
+    if len(result.tables["calibration_fit"]) > 1:
+        words = "Fit beside forecast. Bars are 95% intervals over units."
+        found.append(Picture("calibration_fit", words, {"holdout": holdout}))
+    columns = _shown(result, "measured_in", "calibration_rmse", "rmse")
+    return found + table(rows, columns, headings={"rmse": "Held-out RMSE"})
+
+
+def criteria(result: "Assessment") -> list[Block]:
+    rows = result.tables["criteria"]
+    if rows.empty:
+        return [Text("The plan set no acceptance criteria.", "note")]
+    several = ["holdout"] * (rows["holdout"].nunique() > 1)
+    return summary.criteria_verdict(result) + table(
+        rows.sort_values("decides", ascending=False, kind="stable"),
+        [*several, *_shown(result, "criterion", "value", "result", "decides")],
+        "The criteria were frozen with the plan. Each holdout's first mechanism decides.",
+        most=200,
+    )

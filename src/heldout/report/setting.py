@@ -1,0 +1,114 @@
+"""What was asked, what the holdouts changed, and which data were used."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from heldout import views
+from heldout.display import count, number
+from heldout.report.blocks import Block, Bullets, Facts, Heading, Text, table
+from heldout.study.columns import label, listing
+
+if TYPE_CHECKING:
+    from heldout.stages import Assessment
+
+_MOST_NAMES = 400
+
+
+def plan(result: "Assessment") -> list[Block]:
+    frozen = result.forecast.plan
+    found: list[Block] = [
+        Text(
+            "Each mechanism was fitted to the calibration rows alone, and frozen before it "
+            "forecast the held-out rows. The plan below was fixed with that fit. Its fingerprint, "
+            f"{frozen.fingerprint[:16]}, changes with any prior, constant, split or criterion."
+        )
+    ]
+    if not result.study.question:
+        found.append(Text("The plan states no question.", "note"))
+    found.append(Facts([pair for lines in frozen.study.values() for pair in map(_pair, lines)]))
+    rivals = []
+    for name in result.tables["summary"]["mechanism"].unique():
+        words = "Forecast elsewhere and not fitted here, so no part of the frozen plan."
+        if own := frozen.mechanisms.get(name):
+            words = (
+                f"Parameters: {listing(own['priors'], 30)}."
+                if own["priors"]
+                else "Nothing is fitted."
+            )
+            words += "".join(f" {key}: {text.rstrip('.')}." for key, text in own["lines"])
+        rivals.append((name, words))
+    return [*found, Heading("Mechanisms"), Facts(rivals)]
+
+
+def _pair(line: tuple[str, str]) -> tuple[str, str]:
+    name, text = line
+    return name, text.replace("_", " ") if name == "Primary score" else text
+
+
+def challenges(result: "Assessment") -> list[Block]:
+    found: list[Block] = []
+    for holdout, about in result.study.challenges.items():
+        found.append(Heading(f"{holdout}: {about['challenge'].replace('_', ' ')}"))
+        # The table gives what changed and what did not.
+        said = [s for s in about["summary"] if not s.startswith(("Changed:", "Held constant:"))]
+        found.append(Text(" ".join([*said, about["scope"]])))
+        rows = [c | {"column": ", ".join([c["column"], *c["also"]])} for c in about["changed"]]
+        rows += [c | {"change": "much as in calibration"} for c in about["covered"]]
+        rows += [
+            c | {"calibration": c["value"], "held_out": c["value"], "change": "held constant"}
+            for c in about["constant"]
+        ]
+        found += table(pd.DataFrame(rows), ["column", "calibration", "held_out", "change"], most=25)
+        if about["challenge"] in ("new_individuals", "new_context"):
+            found += _balance(pd.DataFrame(about["balance"]))
+    return found
+
+
+def _balance(rows: pd.DataFrame) -> list[Block]:
+    if rows.empty:
+        return []
+    for side in ("calibration", "held_out"):
+        rows[side] = [
+            f"{number(mean)} ({number(sd)})" if pd.isna(level) else f"{mean:.1%}"
+            for mean, sd, level in zip(rows[side], rows[f"{side}_sd"], rows["level"], strict=True)
+        ]
+    size = rows["standardized_difference"].astype(float).abs().fillna(np.inf)
+    return table(
+        rows.loc[size.sort_values(ascending=False, kind="stable").index],
+        ["column", "level", "calibration", "held_out", "standardized_difference"],
+        "How the covariates differ: mean (SD), or share of rows; the largest differences first.",
+        most=20,
+    )
+
+
+def data(result: "Assessment") -> list[Block]:
+    study = result.study
+    counts = study.counts
+    counts = counts.loc[:, counts.any()].rename_axis("part").reset_index()
+    found = table(
+        counts,
+        counts.columns,
+        f"A unit is one {study.unit}. Calibration outcomes went into the fit, and held-out ones "
+        "into the scores. Rows in the columns after those were not fitted or scored.",
+    )
+    observables = result.tables["observables"].drop_duplicates(["holdout", "observable"])
+    used = observables[["n_rows", "n_measured", "n_fold"]]
+    if study.observable or (used.nunique(axis=1) > 1).any():
+        found += table(
+            observables.assign(n_fold=used["n_fold"].replace(0, np.nan)),
+            ["holdout", "observable", *used],
+            "Log scores, z and coverage use every scored row. Errors of the prediction leave out "
+            "censored rows, and fold errors also leave out outcomes that are not positive.",
+            {"n_rows": "Rows scored"},
+        )
+    found.append(Bullets(list(study.notes)))
+    units, members = study.inputs[study.unit], []
+    scored = views.scored_holdouts(result)
+    for part, rows in ({"calibration": study.calibration} | study.held_out).items():
+        names = [label(name) for name in units[rows].dropna().unique().sort_values()]
+        words = f"{count(len(names), 'unit')}: {listing(names, _MOST_NAMES)}."
+        words += " The exported table `members` lists them all." * (len(names) > _MOST_NAMES)
+        members.append((part + " (not scored)" * (part not in ("calibration", *scored)), words))
+    return [*found, Heading("Who was on each side"), Facts(members)]

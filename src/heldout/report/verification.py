@@ -1,0 +1,149 @@
+"""Whether the computation can be trusted, and how to repeat it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from heldout import __version__, views
+from heldout.display import count
+from heldout.report.blocks import Block, Bullets, Facts, Heading, Picture, Table, Text, span, table
+from heldout.report.columns import COLUMNS
+
+if TYPE_CHECKING:
+    from heldout.stages import Assessment
+
+# These are drawn or written in sentences, and so head no column.
+_ALWAYS_DEFINED = (
+    "z",
+    "quantile_residual",
+    "pit",
+    "squared_error",
+    "stacking_weight",
+    "variance",
+    "difference",
+)
+_TERMS = [
+    ("Calibration", "The data that the mechanisms were fitted to."),
+    ("Holdout", "Data kept from the fit, and read only to score the frozen forecasts."),
+    ("Unit", "What counts as independent, such as an animal. Intervals count units, not rows."),
+    ("Context", "An experimental condition, such as a dose arm, that several units may share."),
+    ("Independent", "The record shows no look at these outcomes that could have shaped the plan."),
+    ("Development", "These outcomes were scored before, and the plan has changed since."),
+    ("Unrecorded", "No record was kept, so earlier looks are unknown."),
+    ("Joint replicate", "A whole simulated holdout, drawn from one mechanism's forecast."),
+    ("Nat", "The unit of a natural logarithm. 2.3 nats is a tenfold ratio of probability."),
+]
+
+
+def parameters(result: "Assessment") -> list[Block]:
+    rows, learnt = views.parameter_intervals(result), result.tables["parameters"]
+    if rows.empty:
+        return [Text("No mechanism has a fitted parameter that units share.", "note")]
+    keys = ["mechanism", "parameter"]
+    learnt = learnt.groupby(keys).agg({"contraction": "first", "uninformed": "any"})
+    rows = rows.join(learnt, on=keys)
+    rows["contraction"] = rows["contraction"].astype(float).clip(lower=0)
+    rows["note"] = ["moves the forecast, yet uninformed" * (u is True) for u in rows["uninformed"]]
+    rows["interval"] = span("median", rows["lower"], rows["upper"])
+    words = "Posterior 50% and 95% intervals, over the prior. Units' own effects are left out."
+    columns = [*keys, "prior", "median", "interval", "contraction", "note"]
+    caption = "Parameters are in the units that the mechanism's code gives them."
+    others = [
+        (name, "; ".join(f"{key} ~ {prior}" for key, prior in unlisted.items()))
+        for name, priors in result.forecast.plan.priors.items()
+        if (unlisted := _unlisted(priors, rows["parameter"][rows["mechanism"] == name]))
+    ]
+    found = [Picture("parameters", words), *table(rows, columns, caption, most=150)]
+    return found + [Heading("Priors of effects and unfitted parameters"), Facts(others)] * bool(
+        others
+    )
+
+
+def _unlisted(priors: dict[str, str], listed: Iterable[str]) -> dict[str, str]:
+    names = {part for name in listed for part in (name, name.rpartition("[")[0])}
+    return {name: prior for name, prior in priors.items() if name not in names}
+
+
+def _sampler(result: "Assessment") -> list[Block]:
+    fit = result.forecast.fit
+    rows = fit.diagnostics
+    rows["draws"] = [len(posterior.flat) for posterior in fit.posteriors.values()]
+    rows["solver_shift"] = [p.diagnostics.get("solver_shift") for p in fit.posteriors.values()]
+    columns = ["mechanism", "converged", "parameters", "draws", "attempts", "max_rhat"]
+    columns += ["min_bulk_ess", "min_tail_ess", "divergences", "solver_shift"]
+    found = table(rows, columns, "NUTS with four chains, on the calibration rows.")
+    lines = []
+    for name, posterior in fit.posteriors.items():
+        own = posterior.diagnostics
+        if own["problems"]:
+            found.append(Text("; ".join(own["problems"]), "warning", f"{name} did not converge."))
+        if own.get("tighten", 1) != 1:
+            lines.append(f"{name}: the ODE tolerances were multiplied by {own['tighten']:g}.")
+        if modes := own.get("modes"):
+            starts = count(sum(mode["starts"] for mode in modes), "start")
+            line = f"{name}: optimisation from {starts} found {count(len(modes), 'separate mode')}."
+            if len(modes) > 1:
+                gaps = (
+                    f"{modes[0]['log_density'] - mode['log_density']:,.1f} ({mode['starts']})"
+                    for mode in modes[:8]
+                )
+                line += f" Nats below the highest (and starts that reached it): {', '.join(gaps)}."
+            lines.append(line)
+    return [*found, Bullets(lines)]
+
+
+def diagnostics(result: "Assessment") -> list[Block]:
+    units, summary = result.tables["units"], result.tables["summary"]
+    methods = {
+        key: ", ".join(f"{method} {n:,}" for method, n in Counter(own["method"]).most_common())
+        for key, own in units.groupby(["mechanism", "holdout"])
+    }
+    rows = summary[summary["n_rows"] > 0]
+    rows = rows.assign(method=[methods[*key] for key in rows[["mechanism", "holdout"]].values])
+    found = [Heading("Sampler and solver"), *_sampler(result), Heading("Monte Carlo error")]
+    found += table(
+        rows,
+        ["mechanism", "holdout", "log_score", "mcse", "n_unresolved", "failed", "method"],
+        "A unit's score is a plain average over draws only where that passes a reliability test.",
+        {"method": "Units by method"},
+    )
+    odd = units[~(units["log_score"].abs() < float("inf"))]
+    return found + table(
+        odd,
+        ["mechanism", "holdout", "unit", "log_score", "note"],
+        "Units without a finite score. None is dropped from a total or a comparison.",
+        keep=["log_score"],
+        most=20,
+    )
+
+
+def provenance(result: "Assessment") -> list[Block]:
+    forecast = result.forecast
+    facts = [
+        ("Seed", str(forecast.fit.seed)),
+        ("Plan", forecast.plan.fingerprint),
+        *((name, own["digest"]) for name, own in forecast.plan.mechanisms.items()),
+        *((f"Scored: {name}", look["time"]) for name, look in result.looks.items()),
+        ("Computed with", ", ".join(f"{k} {v}" for k, v in forecast.versions.items())),
+        ("Report written with", f"heldout {__version__}"),
+    ]
+    earlier = pd.DataFrame(
+        look | {"plan": look["plan"][:12], "mechanisms": ", ".join(look["mechanisms"])}
+        for own in result.looks.values()
+        for look in own["earlier"]
+    ).drop_duplicates()
+    columns = ["look", "time", "plan", "holdout", "mechanisms", "status"]
+    return [Facts(facts), *table(earlier, columns, "Earlier looks at these outcomes.")]
+
+
+def definitions(blocks: Iterable[Block]) -> list[Block]:
+    """Every figure that ``blocks`` show, with its unit."""
+    used = {key for block in blocks if isinstance(block, Table) for key in block.keys}
+    figures = [
+        (column.heading, f"{column.definition} Unit: {column.unit}.")
+        for key, column in COLUMNS.items()
+        if column.definition and (key in used or key in _ALWAYS_DEFINED)
+    ]
+    return [Facts(_TERMS), Heading("Scores and diagnostics"), Facts(figures)]
