@@ -40,6 +40,7 @@ SOUND, GROWING, UNSTABLE = 0.0, 1.0, 2.0
     STOPS,
     ROSENBROCK,
     ROSENBROCK_TANGENTS,
+    DAMP_SLOPES,
     NORM,
     IDENTITY,
     MATRIX_TERM,
@@ -47,7 +48,7 @@ SOUND, GROWING, UNSTABLE = 0.0, 1.0, 2.0
     PROPAGATE,
     VECTOR_TERM,
     FIXED_KERNELS,
-) = range(16)
+) = range(17)
 
 # How many of exp(A t), exp(2 A t), exp(4 A t), ... a linear model may keep.
 LEVELS = 24

@@ -10,6 +10,7 @@ import pandas as pd
 
 from heldout.errors import DataError
 from heldout.study.columns import (
+    MISSING_WORDS,
     as_levels,
     find,
     label,
@@ -18,7 +19,8 @@ from heldout.study.columns import (
     numbers,
     require,
 )
-from heldout.study.rows import amount_column, commented
+from heldout.study.comments import find_comments
+from heldout.study.rows import amount_column
 
 ITEMS = ("id", "time", "evid", "amt", "cmt", "rate", "ii", "addl", "ss", "mdv")
 MOST_ADDITIONAL_DOSES = 1_000_000
@@ -33,7 +35,7 @@ def is_blank(column: pd.Series) -> np.ndarray:
     """Empty cells, and NONMEM's "."."""
     blank = column.isna().to_numpy()
     if not pd.api.types.is_numeric_dtype(column):
-        blank = blank | column.astype(str).str.strip().isin(["", "."]).to_numpy()
+        blank = blank | column.astype(str).str.strip().str.casefold().isin(MISSING_WORDS).to_numpy()
     return blank
 
 
@@ -55,7 +57,13 @@ class EventTable:
                 f"The table is a {type(table).__name__}, not a DataFrame.\n"
                 "Read or build it with pandas first."
             )
-        self.table, self.live = table, ~commented(table)
+        comment, doubtful = find_comments(table)
+        refuse(
+            doubtful & ("unit" not in table.attrs),  # a study has settled this already
+            "The first column has a mark that could be a comment or a label",
+            "Drop those rows if they are commented out, or else put another column first.",
+        )
+        self.table, self.live = table, ~comment
         self.columns = self._find_columns(columns)
         self.time = self.numbers(self.columns["time"])
         refuse(
@@ -175,7 +183,8 @@ class EventTable:
             self.labels = ["the individual"]
             return
         column = self.table[name]
-        refuse(is_blank(column) & self.live, f"{name} is missing", "Give every row an individual.")
+        absent = (column.isna() | column.isin(["", "."])).to_numpy()  # "NA" may be initials
+        refuse(absent & self.live, f"{name} is missing", "Give every row an individual.")
         if not isinstance(column.dtype, pd.CategoricalDtype):
             column = as_levels(column.where(self.live) if not self.live.all() else column)
         codes, self.ids = column.cat.codes.to_numpy(), column.cat.categories.tolist()

@@ -127,7 +127,7 @@ class Equations:
         gaps = [g.sub(*g.args[s]) if len(g.args[s]) == 2 else g.args[s][0] for s in self._switches]
         self.seen, self.gaps = self.reserve(2 * count), self.reserve(2 * count)
         self._fill(layout.OBSERVE_SWITCHES, self.seen, self._switches, differentiated=False)
-        seeds = {y: {0: g.load(self.slopes + i, SETTING)} for i, y in enumerate(self.y)}
+        seeds = {y: {0: g.load(self.proposal + i, SETTING)} for i, y in enumerate(self.y)}
         speeds = g.derivatives(gaps, seeds | {self.time: {0: g.one}})
         self._fill(layout.GAPS, self.gaps, [*gaps, *(speed.get(0, g.zero) for speed in speeds)])
 

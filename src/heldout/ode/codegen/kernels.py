@@ -43,7 +43,8 @@ class Kernels:
     def __init__(self, model: Equations, gradient: bool) -> None:
         module = Module()
         self.scratch = Rosenbrock(module, model, gradient).scratch
-        written = {layout.ROSENBROCK, *([layout.ROSENBROCK_TANGENTS] if gradient else [])}
+        written = {layout.ROSENBROCK}
+        written |= {layout.ROSENBROCK_TANGENTS, layout.DAMP_SLOPES} if gradient else set()
         with module.function("nothing"):
             pass
         for number, block in enumerate(model.blocks):

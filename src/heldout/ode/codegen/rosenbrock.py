@@ -25,6 +25,10 @@ from heldout.ode.codegen.ir import (
 _VARYING = STATE | INFUSION | PARAMETER
 _NOTHING = "zeroinitializer"
 
+# In a sudden transition a tangent spikes far above its state and then cancels, leaving its error
+# behind. Beyond this many times its state, its size buys it next to no more tolerance.
+_SPIKE, _PAST_THE_CAP = 100.0, 1e-3
+
 
 def _pointers(*names: str) -> str:
     return ", ".join(f"ptr noalias %{name}" for name in names)
@@ -83,6 +87,7 @@ class Rosenbrock:
         if gradient:
             self._write_tangent_stage()
             self._write_tangents()
+            self._write_damping()
 
     def _unsigned(self, node: int) -> tuple[int, str]:
         g = self._model.graph
@@ -162,12 +167,23 @@ class Rosenbrock:
                 time = code.op("add", now, self._time_weight(code, rodas5p.NODES[stage]))
                 numbers = [time, self._time_weight(code, rodas5p.D[stage])]
                 code.call("stage", ["%V", u, r, ft, lu, k, tape], numbers)
-            atol = code.load("%V", layout.ATOL)
-            error = self._finish(code, "%V", u, k, SCALAR, lambda i: atol)
+
+            def tolerance(i: str, relative: str) -> str:
+                allowed = code.op("add", code.load("%V", layout.ATOL), relative)
+                code.store(allowed, self._area(code, "weight"), i)
+                return allowed
+
+            error = self._finish(code, "%V", u, k, SCALAR, tolerance)
             code.store(error, "%V", layout.ERROR)
 
     def _finish(
-        self, code: Function, slots: str, u: str, k: str, kind: str, floor: Callable[[str], str]
+        self,
+        code: Function,
+        slots: str,
+        u: str,
+        k: str,
+        kind: str,
+        tolerance: Callable[[str, str], str],
     ) -> str:
         """Store the step's end, and give its mean squared error in tolerances."""
         model = self._model
@@ -179,15 +195,32 @@ class Rosenbrock:
             code.store(new, code.at(slots, model.proposal, kind), i, kind)
             before, after = (code.math("fabs", x, kind=kind) for x in (old, new))
             size = code.choose("ogt", before, after, before, after, kind)
-            allowed = code.plus(code.spread(floor(i), kind), rtol, size, kind)
-            if kind == SCALAR:
-                code.store(allowed, self._area(code, "weight"), i)
+            allowed = tolerance(i, code.plus(None, rtol, size, kind))
             ratio = code.op("div", error, allowed, kind)
             # new - new is NaN for an infinite state, whose ratio alone would pass as zero.
             ratio = code.op("add", ratio, code.op("sub", new, new, kind), kind)
             square = code.op("mul", ratio, ratio, kind)
             code.store(code.op("add", code.load(total, 0, kind), square, kind), total, 0, kind)
         return code.plus(None, literal(1 / max(model.n, 1)), code.load(total, 0, kind), kind)
+
+    def _write_damping(self) -> None:
+        """Corrects estimated slopes s to ``s + (I - gamma h J)^-1 (f - s)``, after a step.
+
+        That is f for a slow state. For a fast one f is mostly the state's error times a huge
+        rate, and the estimate stands.
+        """
+        with self._module.function(f"kernel{layout.DAMP_SLOPES}") as code:
+            r, ft, lu, u, tape = (self._area(code, n) for n in ("r", "ft", "lu", "u", "tape"))
+            states, slopes = (code.at("%V", s) for s in (self._model.states, self._model.slopes))
+            copy = self._area(code, "du")
+            with code.loop(0, self._model.n) as i:
+                code.store(code.op("sub", ZERO, code.load(slopes, i)), r, i)
+                code.store(code.load(states, i), copy, i)
+            numbers = [code.load("%V", layout.NOW), ZERO]
+            code.call("stage", ["%V", copy, r, ft, lu, u, tape], numbers)
+            shift = code.op("div", literal(1 / rodas5p.GAMMA), code.load("%V", layout.STEP))
+            with code.loop(0, self._model.n) as i:
+                code.store(code.plus(code.load(slopes, i), shift, code.load(u, i)), slopes, i)
 
     def _write_tangent_stage(self) -> None:
         model = self._model
@@ -223,6 +256,15 @@ class Rosenbrock:
             du, dr, dj, lu = (self._area(code, name) for name in ("du", "dr", "dJ", "lu"))
             inverse_h = code.op("div", literal(1), code.load("%V", layout.STEP))
             worst = code.variable(ZERO)
+
+            def tolerance(i: str, relative: str) -> str:
+                """Directions are scaled to their inputs, so a tangent is held like its state."""
+                own = code.load(self._area(code, "weight"), i)
+                cap = code.spread(code.op("mul", own, literal(_SPIKE)))
+                capped = code.choose("olt", relative, cap, relative, cap, VECTOR)
+                allowed = code.op("add", code.spread(own), capped, VECTOR)
+                return code.plus(allowed, literal(_PAST_THE_CAP), relative, VECTOR)
+
             with code.chunks() as chunk:
                 code.call("tangent_slopes", ["%V", chunk, dj, self._area(code, "step_tape")])
                 for stage in range(rodas5p.STAGES):
@@ -234,9 +276,7 @@ class Rosenbrock:
                     pointers = ["%V", chunk, du, dr, dj, lu, k, dk, tape]
                     weight = self._time_weight(code, rodas5p.D[stage])
                     code.call("tangent_stage", pointers, [weight])
-                # Directions are scaled to their inputs, so a tangent is measured like its state.
-                allowed = self._area(code, "weight")
-                errors = self._finish(code, chunk, du, dk, VECTOR, lambda i: code.load(allowed, i))
+                errors = self._finish(code, chunk, du, dk, VECTOR, tolerance)
                 name = f"llvm.vector.reduce.fmaximum.v{layout.LANES}f64"
                 self._module.declarations.add(f"declare double @{name}({VECTOR})")
                 error = code.emit(f"call double @{name}({VECTOR} {errors})")

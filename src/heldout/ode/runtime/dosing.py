@@ -9,7 +9,7 @@ from typing import Any
 
 from heldout.ode import layout
 from heldout.ode.layout import LANES, NOW, Status
-from heldout.ode.runtime.events import follow_time, react
+from heldout.ode.runtime.events import follow_time, react, trust_slopes
 from heldout.ode.runtime.memory import (
     Solver,
     add,
@@ -18,6 +18,7 @@ from heldout.ode.runtime.memory import (
     clear,
     copy,
     doubles,
+    has_tangent,
     integers,
     lanes,
     native,
@@ -48,8 +49,12 @@ def update_infusions(w: Solver) -> None:
 def _give(w: Solver, series: int, edge: int) -> None:
     """The series' next bolus, or the `edge` (START or END) of an infusion."""
     v = doubles(w.v)
-    add_tangents(w, NOW, 1.0, series + edge)
-    follow_time(w, 1.0)
+    moving = has_tangent(w, series + edge)
+    if moving:
+        add_tangents(w, NOW, 1.0, series + edge)
+        call(w, layout.SLOPE, 0)
+        trust_slopes(w)
+        follow_time(w, 1.0)
     v[series + (STARTED if edge == START else ENDED)] += 1
     bolus = int(v[series + BOLUS])
     if bolus:
@@ -62,7 +67,8 @@ def _give(w: Solver, series: int, edge: int) -> None:
     if not bolus:
         update_infusions(w)
     react(w)
-    follow_time(w, -1.0)
+    if moving:
+        follow_time(w, -1.0)
 
 
 @native

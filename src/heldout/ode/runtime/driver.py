@@ -29,7 +29,7 @@ from heldout.ode.runtime.memory import (
     native,
     record_reader,
 )
-from heldout.ode.runtime.stepping import check_finite, set_time
+from heldout.ode.runtime.stepping import check_finite, empty_the_traces, set_time
 
 # An action whose `index` has become a slot or a kernel number. An input with no lane has -1.
 INSTRUCTION = np.dtype([*ACTION.descr, ("lane", "<i8"), ("state", "<i8")])
@@ -54,11 +54,15 @@ def _observe(w: Solver, kernel: int, values: int, jacobian: int, scales: int, ro
     call(w, kernel, w.chunks)
     doubles(values)[row] = doubles(w.v)[layout.RESULT]
     slopes, inverse = doubles(jacobian + 8 * row * w.width), doubles(scales)
-    for i in range(w.width):
-        used = i < LANES * w.chunks and inverse[i] != 0.0
-        slopes[i] = (
-            doubles(lanes(w, i // LANES, layout.RESULT))[i % LANES] * inverse[i] if used else 0
-        )
+    while True:
+        total = 0.0
+        for i in range(min(w.width, LANES * w.chunks)):
+            if inverse[i] != 0.0:
+                slopes[i] = doubles(lanes(w, i // LANES, layout.RESULT))[i % LANES] * inverse[i]
+                total += slopes[i]
+        if math.isfinite(total) or not empty_the_traces(w):
+            return
+        call(w, kernel, w.chunks)
 
 
 @native

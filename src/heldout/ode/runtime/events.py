@@ -14,8 +14,8 @@ from heldout.ode.runtime.memory import (
     add_tangents,
     call,
     clear_tangents,
+    copy,
     doubles,
-    has_tangent,
     native,
     record_reader,
 )
@@ -25,14 +25,27 @@ event_at = record_reader(EVENT)
 
 
 @native
+def trust_slopes(w: Solver) -> None:
+    """Take the slopes' slots as the slopes before a jump. They are kept in the proposal's."""
+    copy(w, w.proposal, w.slopes, w.n, 0)
+    call(w, layout.SLOPE, 0)
+    copy(w, w.held, w.slopes, w.n, 0)
+
+
+@native
 def follow_time(w: Solver, sign: float) -> None:
-    """Add (or take away) the states' movement along the time's tangent."""
-    if has_tangent(w, NOW):
-        call(w, layout.SLOPE, 0)
-        for i in range(w.n):
-            add_tangents(w, w.states + i, sign * doubles(w.v)[w.slopes + i], NOW)
-        if sign < 0:
-            clear_tangents(w, NOW, 1)
+    """Add (or take away) the states' movement along the time's tangent.
+
+    A slope may be known better than the right-hand side gives it, so it stands until that changes.
+    """
+    v = doubles(w.v)
+    call(w, layout.SLOPE, 0)
+    for i in range(w.n):
+        if v[w.slopes + i] != v[w.held + i]:
+            v[w.held + i] = v[w.proposal + i] = v[w.slopes + i]
+        add_tangents(w, w.states + i, sign * v[w.proposal + i], NOW)
+    if sign < 0:
+        clear_tangents(w, NOW, 1)
 
 
 @native
@@ -109,7 +122,6 @@ def react(w: Solver) -> None:
 @native
 def _time_the_crossing(w: Solver, switch: int) -> None:
     """The gap stays at its root as the inputs move, so ``dtau = -d(gap) / (d gap / dt)``."""
-    call(w, layout.SLOPE, 0)
     call(w, layout.GAPS, w.moving_chunks)
     speed = doubles(w.v)[w.gaps + w.n_switches + switch]
     if speed != 0.0:
@@ -128,9 +140,13 @@ def _rising_triggers(w: Solver) -> int:
 
 @native
 def cross(w: Solver) -> None:
-    """Pass the roots at the present time. Each switch has its own dtau, so they go one by one."""
+    """Pass the roots at the present time. Each switch has its own dtau, so they go one by one.
+
+    The slopes' slots hold the slopes on arrival.
+    """
     if w.moving_chunks:
         v = doubles(w.v)
+        trust_slopes(w)
         held_back = w.seen + w.n_switches
         call(w, layout.OBSERVE_SWITCHES, 0)
         for j in range(w.n_switches):
@@ -151,4 +167,5 @@ def cross(w: Solver) -> None:
         add_tangents(w, NOW, 1.0, layout.EVENT_TIME)
         follow_time(w, 1.0)
     react(w)
-    follow_time(w, -1.0)
+    if w.moving_chunks:
+        follow_time(w, -1.0)

@@ -74,30 +74,30 @@ def _first_step(w: Solver, span: float) -> float:
 
 
 @native
-def _lift_empty_states(w: Solver) -> bool:
-    """Rounding can take an empty compartment below zero, where a logarithm or power is NaN."""
+def empty_the_traces(w: Solver) -> bool:
+    """A remedy for NaN: a root of what rounding took below zero, or 1 / x^2 of a mere trace."""
     v = doubles(w.v)
-    lifted = False
+    emptied = False
     for slot in range(w.states, w.states + w.n):
-        if -10 * w.atol < v[slot] < 0.0:
-            v[slot], lifted = 0.0, True
-    return lifted
+        if -10 * w.atol < v[slot] < 1e-40 * w.atol and v[slot] != 0.0:
+            v[slot], emptied = 0.0, True
+    return emptied
 
 
 @native
 def _switches_changed_at(w: Solver, start: float, h: float, time: float) -> bool:
-    """Move the values to `time` on the interpolant of the step just tried, and look."""
+    """Move the values and slopes to `time` on the interpolant of the step just tried, and look."""
     v, k = doubles(w.v), doubles(w.scratch)
     x = (time - start) / h
     for i in range(w.n):
-        bend = 0.0
+        bend = turn = 0.0
         for stage in range(rodas5p.STAGES):
             weight = _DENSE[0][stage] + x * (_DENSE[1][stage] + x * _DENSE[2][stage])
             bend += weight * k[stage * w.n + i]
-        first = v[w.held + i]
-        v[w.states + i] = first + x * (v[w.proposal + i] - first + (1 - x) * bend)
-        if x == 1.0:
-            v[w.states + i] = v[w.proposal + i]
+            turn += (_DENSE[1][stage] + 2 * x * _DENSE[2][stage]) * k[stage * w.n + i]
+        first, last = v[w.held + i], v[w.proposal + i]
+        v[w.states + i] = last if x == 1.0 else first + x * (last - first + (1 - x) * bend)
+        v[w.slopes + i] = (last - first + (1 - 2 * x) * bend + x * (1 - x) * turn) / h
     set_time(w, time)
     return switches_changed(w)
 
@@ -124,6 +124,8 @@ def _first_root(w: Solver, end: float) -> float:
                 else:
                     low = middle
             _switches_changed_at(w, start, end - start, high)
+            if w.moving_chunks:
+                call(w, layout.DAMP_SLOPES, 0)
             root = high
             break
         low = high
@@ -139,6 +141,7 @@ def _cross_at_once(w: Solver, target: float) -> bool:
     start = w.now
     set_time(w, min(start + max(4 * EPSILON * abs(start), 1e-300), target))
     if switches_changed(w):
+        call(w, layout.SLOPE, 0)
         cross(w)
         return True
     set_time(w, start)
@@ -206,7 +209,8 @@ def integrate(w: Solver, target: float) -> None:
                 w.h = 1.01 * length
                 if 1.1 * w.h < span and h > 1.02 * min(w.h, 0.5 * span):
                     continue
-            _try_step(w, length)
+        if root <= end:
+            _try_step(w, root - w.now)
             copy(w, w.proposal, w.held, w.n, 0)
         if w.moving_chunks and error <= 1.0:
             call(w, layout.ROSENBROCK_TANGENTS, w.moving_chunks)
@@ -221,7 +225,7 @@ def integrate(w: Solver, target: float) -> None:
             growth = 6.0
             if root <= end:
                 cross(w)
-        elif error == error or not _lift_empty_states(w):
+        elif error == error or not empty_the_traces(w):
             w.h, growth = h * (factor if factor > 0.1 else 0.1 if error == error else 0.25), 1.0
             if w.h < max(4 * EPSILON * abs(w.now), 1e-100):
                 w.status = Status.STEP_TOO_SMALL if error == error else Status.NOT_FINITE

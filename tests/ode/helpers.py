@@ -1,0 +1,106 @@
+"""Models and checks that the solver's tests and benchmarks share."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+
+import heldout as ho
+
+TIGHT = {"rtol": 1e-11, "atol": 1e-13}
+
+TMDD = """
+L' = -kel*L - k12*L + k21*Lp - kon*L*R + koff*C
+Lp' = k12*L - k21*Lp
+R' = ksyn - kdeg*R - kon*L*R + koff*C
+C' = kon*L*R - koff*C - kint*C
+kel = 0.1; k12 = 0.5; k21 = 0.3; kon = 10; koff = 0.1; ksyn = 1; kdeg = 0.25; kint = 0.5
+L = 0; Lp = 0; C = 0; R = ksyn / kdeg
+"""
+TMDD_VALUES = {
+    **{"kel": 0.1, "k12": 0.5, "k21": 0.3, "kon": 10.0},
+    **{"koff": 0.1, "ksyn": 1.0, "kdeg": 0.25, "kint": 0.5},
+}
+TMDD_DOSES = [3.0, 10.0, 30.0, 100.0]
+TMDD_TIMES = [0.05, 0.1, 0.25, 0.5, 1, 2, 4, 7, 10, 14, 21, 28]
+TMDD_SUM = -3.25202783
+TMDD_GRADIENT = np.array(
+    [-14.861640, 1.285696, -23.532850, -26.940257, 10.202713, -37.948602, 22.281808, -38.095603]
+)
+
+ORAL = "depot' = -KA*depot; central' = KA*depot - CL/V*central; depot = 0; central = 0"
+ORAL += "; CL = 1; V = 10; KA = 1.5"
+SATURABLE = ORAL.replace("CL/V*central", "CL/V*central - VM*central/(KM + central)")
+SATURABLE += "; VM = 2; KM = 15"
+# The same numbers as ORAL, but by Rosenbrock steps in place of the matrix exponential.
+ORAL_STEPPED = SATURABLE.replace("VM = 2", "VM = 0")
+
+model = cache(ho.ODEModel.from_antimony)
+
+
+def tmdd_table():
+    tables = [ho.regimen(TMDD_TIMES, dose, "L", ids=[dose]) for dose in TMDD_DOSES]
+    return pd.concat(tables, ignore_index=True)
+
+
+def events(*rows):
+    """A table from dicts, and from bare numbers for samples."""
+    return pd.DataFrame([row if isinstance(row, dict) else {"time": row} for row in rows])
+
+
+def dose(time, amt, cmt="central", **items):
+    return {"time": time, "amt": amt, "cmt": cmt, **items}
+
+
+def simulate(text, table, output, parameters=None, **options):
+    table = table if isinstance(table, pd.DataFrame) else events(*table)
+    return model(text).simulate(table, output, parameters, **options)[output].to_numpy()
+
+
+def problem(text, table, output, names, **options):
+    """The problem behind `predict`, whose inputs are the sorted `names`."""
+    table = table if isinstance(table, pd.DataFrame) else events(*table)
+    tensors = {name: pt.dscalar() for name in names}
+    return model(text).predict(table, output, tensors, **options).owner.op.problem
+
+
+def jacobian(text, table, output, values, **options):
+    """A DataFrame of each row's derivatives, by parameter."""
+    names = sorted(values)
+    slopes = problem(text, table, output, names, **options).jacobian([values[n] for n in names])
+    return pd.DataFrame(slopes, columns=names)
+
+
+def check_gradient(text, table, output, values, within=2e-5, **options):
+    """At the default tolerances, against central differences of tight solves."""
+    slopes = jacobian(text, table, output, values, **options)
+    for name, value in values.items():
+        step = 1e-4 * (abs(value) or 1)
+        up, down = (
+            simulate(text, table, output, values | {name: value + s}, **options, **TIGHT)
+            for s in (step, -step)
+        )
+        expected = (up - down) / (2 * step)
+        assert np.abs(expected).max() > 1e-6, f"{name} has no effect, so it tests nothing"
+        tolerance = within * np.abs(expected).max()
+        np.testing.assert_allclose(slopes[name], expected, atol=tolerance, err_msg=name)
+
+
+TWO_COMPARTMENTS = """
+depot' = -KA*depot
+central' = KA*depot - (CL + Q)/V*central + Q/VP*tissue
+tissue' = Q/V*central - Q/VP*tissue
+depot = 0; central = 0; tissue = 0; CL = 4; KA = 1.2; Q = 6; V = 30; VP = 80
+"""
+POPULATION_NAMES = ["CL", "KA", "Q", "V", "VP"]
+# A full profile after the first and the fourteenth daily dose, and troughs between.
+_PROFILE = np.array([0.5, 1, 2, 4, 8, 12, 23.5])
+POPULATION_TIMES = np.r_[_PROFILE, 23.5 + 24 * np.array([2, 4, 6, 9, 12]), 312 + _PROFILE]
+
+
+def population(subjects):
+    """A simulated trial's table, and its subjects' log-parameters as (parameter, subject)."""
+    table = ho.regimen(POPULATION_TIMES, 100, "depot", every=24, doses=14, ids=range(subjects))
+    typical = np.log([model(TWO_COMPARTMENTS).parameters[name] for name in POPULATION_NAMES])
+    return table, typical[:, None] + np.random.default_rng(1).normal(0, 0.3, (5, subjects))
