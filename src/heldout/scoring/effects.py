@@ -35,14 +35,16 @@ def integrate_effects(
     seen = len(unit.source)
     centre = np.median(unit.draws[:, :seen], axis=0)
     modes = _modes(unit, likelihood, centre)
-    strides = sorted({max(1, len(unit.draws) // _FIRST_DRAWS), 1}, reverse=True)
-    for stride in strides:
+    stride = max(1, len(unit.draws) // _FIRST_DRAWS)
+    while True:
         found = average(_log_weights(unit, likelihood, modes, unit.draws[::stride])[:, None])
         if found.reliable(tolerance)[0]:
             return found.estimate(0, "effects"), np.concatenate([centre, modes[0].at])
         # All the draws cannot rescue weights this uneven: the unit moves the shared parameters.
-        if found.ess[0] * stride < 2 * MIN_ESS:
+        if stride == 1 or found.ess[0] * stride < 2 * MIN_ESS:
             break
+        short = max(MIN_ESS / found.ess[0], (found.mcse[0] / tolerance) ** 2)
+        stride = max(1, int(stride / max(2, 1.5 * short)))
     raise UnresolvedError("uneven weights")
 
 

@@ -24,6 +24,10 @@ class UnresolvedError(Exception):
     """An estimator cannot stand behind a number. The message is the reason users see."""
 
 
+class BudgetError(UnresolvedError):
+    """No further estimator is worth trying."""
+
+
 @dataclass
 class Budget:
     """Model evaluations left for one unit and its rows."""
@@ -34,9 +38,7 @@ class Budget:
 
     def spend(self, evaluations: int) -> None:
         if self.spent + self.cost * evaluations > self.limit:
-            raise UnresolvedError(
-                f"the budget of {self.limit:,} evaluations ran out; raise budget="
-            )
+            raise BudgetError(f"the budget of {self.limit:,} evaluations ran out; raise budget=")
         self.spent += int(self.cost * evaluations)
 
 
@@ -55,31 +57,36 @@ class Calibration:
     seed: int
 
     @cached_property
+    def _terms(self) -> tuple[Array, Array]:
+        if self.draws.shape[1] > FEW_PARAMETERS:
+            return self.density_and_gradient(self.draws)
+        return self.density(self.draws), self.draws[:, :0]
+
+    @property
+    def values(self) -> Array:
+        return self._terms[0]
+
+    @cached_property
     def log_normaliser(self) -> tuple[float, float]:
         """``ln p(y_calibration)`` and its error. Found once, so all units share that error."""
         n, d = self.draws.shape
         if not d:
-            return float(self.density(self.draws[:1])[0]), 0.0
-        kept = self.draws[: n - n % BATCHES]
-        chains = kept.reshape(BATCHES, -1, d)
-        if d > FEW_PARAMETERS:
-            values, gradient = self.density_and_gradient(kept)
-            start = Ellipse(kept.mean(axis=0), np.diag(kept.std(axis=0)))
-            slopes = gradient.reshape(chains.shape)
+            return float(self.values[0]), 0.0
+        steps = n // BATCHES
+        x, values, slopes = (
+            a[: BATCHES * steps].reshape(BATCHES, steps, *a.shape[1:])
+            for a in (self.draws, *self._terms)
+        )
 
-            def fit(part: slice) -> Ellipse:
-                x, g = chains[part].reshape(-1, d), slopes[part].reshape(-1, d)
-                return start.refit(x, g).refit(x, g)
-        else:
-            values = self.density(kept)
-
-            def fit(part: slice) -> Ellipse:
-                return Ellipse.from_draws(chains[part].reshape(-1, d))
+        def fit(part: slice) -> Ellipse:
+            if d <= FEW_PARAMETERS:
+                return Ellipse.from_draws(x[part].reshape(-1, d))
+            return Ellipse.from_gradients(x[part].reshape(-1, d), slopes[part].reshape(-1, d))
 
         rng = np.random.default_rng(self.seed)
-        for proposals in (n, 10 * n):
-            found = bridge(self.density, chains, values.reshape(BATCHES, -1), fit, rng, proposals)
-            if found[1] < 0.02:
+        for proposals in (n, 5 * n):
+            found = bridge(self.density, x, values, fit, rng, proposals)
+            if found[1] < 0.03:
                 break
         return found
 
@@ -99,6 +106,8 @@ class Unit:
     """The rows' law, and the log prior of the unit's own coordinates given the others."""
     slots: Array
     rows: int
+    fitted: int
+    """How many coordinates the posterior has."""
     calibration: Callable[[], Calibration]
     rng: np.random.Generator
     budget: Budget = field(default_factory=lambda: Budget(10**9))

@@ -3,17 +3,19 @@
 Each rung is tried in order of cost and accepted only on its own diagnostics.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from heldout.scoring import probes
+from heldout.scoring.adaptive import adapt
 from heldout.scoring.effects import MAX_EFFECTS, integrate_effects
-from heldout.scoring.integral import Likelihood, Unit, UnresolvedError
+from heldout.scoring.integral import FEW_PARAMETERS, BudgetError, Likelihood, Unit, UnresolvedError
 from heldout.scoring.laws import Array, Law
-from heldout.scoring.tempering import Path, temper
-from heldout.scoring.weights import Estimate, average
+from heldout.scoring.tempering import WORST_MCSE, temper
+from heldout.scoring.tilted import Path, Tilted
+from heldout.scoring.weights import BATCHES, Estimate, average
 
 UNIT_TOLERANCE = 0.06
 ROW_TOLERANCE = 0.15
@@ -21,7 +23,10 @@ TAIL_TOLERANCE = 0.3
 """The largest Monte Carlo errors, in nats, at which a rung is accepted at once."""
 TAIL_MIN_ESS = 25
 DEFAULT_BUDGET = 1_000_000
+MAX_PARAMETERS = 2000
 _ROWS_AT_ONCE = 500
+
+type LazyPath = Callable[[], Path] | None
 
 
 @dataclass(frozen=True)
@@ -48,14 +53,14 @@ class Outcomes:
         return lambda law: self.rows(law, tail)[:, rows]
 
 
-def refine(unit: Unit, likelihood: Likelihood, tolerance: float) -> tuple[Estimate, Path | None]:
+def refine(unit: Unit, likelihood: Likelihood, tolerance: float) -> tuple[Estimate, LazyPath]:
     """Climb the rungs above the plain average."""
     before = unit.budget.spent
     path = None
     try:
         estimate = _by_effects(unit, likelihood, tolerance)
         if estimate is None:
-            estimate, path = temper(unit, likelihood, tolerance)
+            estimate, path = _by_tempering(unit, likelihood, tolerance)
     except UnresolvedError as reason:
         estimate = Estimate.unresolved(str(reason))
     except np.linalg.LinAlgError:
@@ -75,12 +80,40 @@ def _by_effects(unit: Unit, likelihood: Likelihood, tolerance: float) -> Estimat
     return None if probes.hidden_gain(like[1:, None], cost, like[0])[0] else estimate
 
 
+def _by_tempering(
+    unit: Unit, likelihood: Likelihood, tolerance: float
+) -> tuple[Estimate, LazyPath]:
+    """The log ratio of two normalising constants: the tilted posterior's and the posterior's."""
+    if unit.fitted + unit.n_own > MAX_PARAMETERS:
+        raise UnresolvedError(f"tempering takes at most {MAX_PARAMETERS:,} parameters")
+    target = Tilted(unit, likelihood)
+    constant, error = target.calibration.log_normaliser
+    if not error <= WORST_MCSE:
+        raise UnresolvedError("the posterior is too irregular to normalise; fit with more draws=")
+    found, method = None, "tempered"
+    if target.start.shape[1] <= FEW_PARAMETERS:
+        try:
+            found = adapt(target, tolerance)
+        except BudgetError:
+            raise
+        except (UnresolvedError, np.linalg.LinAlgError):
+            pass
+    if found is None:
+        found, method = temper(target, tolerance), "bridge"
+    if probes.has_other_mode(target, found):
+        raise UnresolvedError("the unit favours a second mode, outside the tempered draws")
+    shared = np.append(np.zeros(BATCHES), error)
+    mcse = float(np.hypot(found.error, error))
+    return Estimate(found.log_z - constant, mcse, method, shared=shared), found.path
+
+
 def refine_rows(
-    unit: Unit, outcomes: Outcomes, wanted: list[tuple[int, bool]], path: Path | None
+    unit: Unit, outcomes: Outcomes, wanted: list[tuple[int, bool]], path: LazyPath
 ) -> dict[tuple[int, bool], Estimate]:
     """Rows' own densities and tails, keyed ``(row, tail)``, from what the budget has left.
 
     Any tempered path serves every row that it covers well; a row it does not cover gets its own.
+    The farthest rows should come first in ``wanted``, as their paths pass the nearer ones.
     """
     # One row's answer costs an evaluation of its whole unit.
     unit.budget.cost = max(1.0, unit.rows / 100)
@@ -88,7 +121,7 @@ def refine_rows(
     pending = sorted(wanted, key=lambda key: key[1])
     while pending:
         if path is not None:
-            found.update(_reuse(unit, outcomes, pending, path))
+            found.update(_reuse(unit, outcomes, pending, path()))
             pending = [key for key in pending if key not in found]
         if pending:
             row, tail = key = pending.pop(0)

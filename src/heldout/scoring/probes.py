@@ -1,13 +1,12 @@
 """Looks beyond the draws, for mass that no diagnostic on the draws themselves can see."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from heldout.scoring.ascent import ascend
 from heldout.scoring.integral import FEW_PARAMETERS
 from heldout.scoring.laws import Array
 from heldout.scoring.proposals import Ellipse
+from heldout.scoring.tilted import Settled, Tilted
 
 RADII = np.array([2.5, 3.5, 4.5, 7.0, 11.0, 16.0])
 """Distances along each ray, in standard deviations of the draws."""
@@ -56,25 +55,25 @@ def hidden_gain(at_points: Array, cost: Array, best: Array) -> Array:
     return (at_points - cost[:, None]).max(axis=0) > best
 
 
-def has_other_mode(
-    density: Callable[[Array], Array],
-    cloud: Array,
-    values: Array,
-    shape: Ellipse,
-    slots: Array,
-    scouts: Array,
-    rng: np.random.Generator,
-) -> bool:
-    """Whether a peak as high as the cloud's lies outside it, across a valley."""
+def has_other_mode(target: Tilted, found: Settled) -> bool:
+    """Whether a peak as high as the draws' lies outside them, across a valley."""
+    unit, calibration, shape = target.unit, target.calibration, found.shape
+    cloud, values, rng, seen = found.cloud.z, found.cloud.value(1), unit.rng, len(unit.source)
+    slots = np.concatenate([calibration.slots, -1 - unit.slots[seen:]])
+    scouts = np.hstack([calibration.scouts, unit.draws[: len(calibration.scouts), seen:]])
+
+    def density(z: Array) -> Array:
+        return target.at(z).value(1)
+
     d = cloud.shape[1]
     steps = rays(cloud, slots, rng)
     points = shape.centre + np.append(0, RADII)[:, None, None] * steps
     profile = density(points.reshape(-1, d)).reshape(len(points), -1)
     with np.errstate(invalid="ignore"):
         floor = np.minimum.accumulate(profile, axis=0)
-        regained = (profile > profile[0] - 2) & (profile > floor + 3)
+        regained = (profile > profile[0] - 2) & (floor < np.minimum(profile, profile[0]) - 3)
     beyond = shape.squared_distance(cloud).max()
-    if regained[_OUTER.start + 1 :].any():
+    if regained.any():
         return True
     if d > FEW_PARAMETERS:
         return False

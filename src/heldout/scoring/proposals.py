@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from heldout.scoring.laws import Array
+from heldout.scoring.weights import log_sum_exp
 
 
 def log_student(squared: Array, k: int, nu: float) -> Array:
@@ -29,7 +30,7 @@ class Ellipse:
     @property
     def nu(self) -> float:
         # Heavy tails guard against a poor fit, but in many dimensions they miss the bulk.
-        return 5.0 + 2 * len(self.centre)
+        return 4.0 + 1.5 * len(self.centre)
 
     @cached_property
     def inverse(self) -> Array:
@@ -58,6 +59,10 @@ class Ellipse:
         covariance[np.diag_indices_from(covariance)] *= 1 + 1e-9
         return cls(centre, np.linalg.cholesky(covariance + 1e-300 * np.eye(len(centre))))
 
+    @classmethod
+    def from_gradients(cls, x: Array, gradient: Array) -> "Ellipse":
+        return cls(x.mean(axis=0), np.diag(x.std(axis=0))).refit(x, gradient).refit(x, gradient)
+
     def refit(self, x: Array, gradient: Array) -> "Ellipse":
         """Fit to draws and their log-density gradients, keeping this shape where they are silent.
 
@@ -73,3 +78,44 @@ class Ellipse:
         sizes, directions = np.linalg.eigh(root.T @ a @ root)
         scale = self.scale @ np.linalg.solve(root.T, directions * np.maximum(sizes, 1e-12) ** 0.25)
         return Ellipse(mean, scale)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Several ellipses, for a curved ridge or for two peaks."""
+
+    parts: list[Ellipse]
+    shares: Array
+
+    def _joint(self, x: Array) -> Array:
+        return np.array([p.log_density(x) for p in self.parts]) + np.log(self.shares)[:, None]
+
+    def log_density(self, x: Array) -> Array:
+        return log_sum_exp(self._joint(x))
+
+    def sample(self, rng: np.random.Generator, n: int) -> Array:
+        counts = rng.multinomial(n, self.shares)
+        x = np.vstack([p.sample(rng, k) for p, k in zip(self.parts, counts, strict=True)])
+        return rng.permutation(x)
+
+    @classmethod
+    def from_draws(cls, x: Array, weights: Array, k: int) -> "Mixture":
+        """``k`` ellipses by expectation-maximisation, from slices across the longest axis."""
+        whole = Ellipse.from_draws(x, weights)
+        x, weights = x[weights > 1e-4 * weights.mean()], weights[weights > 1e-4 * weights.mean()]
+        weights = weights / weights.sum()
+        sd = np.linalg.norm(whole.scale, axis=1)
+        axis = np.linalg.svd(whole.scale / sd[:, None])[0][:, 0]
+        order = np.argsort(x / sd @ axis)
+        belongs = np.zeros((k, len(x)))
+        belongs[np.minimum(np.cumsum(weights[order]) * k, k - 1).astype(int), order] = 1
+        for _ in range(4):
+            # Every part keeps a little of every draw, so that none can shrink to a point.
+            own = (belongs + 0.002) * weights
+            found = cls([Ellipse.from_draws(x, w) for w in own], own.sum(axis=1) / own.sum())
+            joint = found._joint(x)
+            belongs = np.exp(joint - log_sum_exp(joint))
+        # Widened, because the ridge goes on past its last draw.
+        wide = [Ellipse(p.centre, 1.8 * p.scale) for p in found.parts]
+        shares = np.concatenate([0.7 * found.shares, np.full(k, 0.2 / k), [0.1]])
+        return cls([*found.parts, *wide, whole], shares)

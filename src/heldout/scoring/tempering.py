@@ -1,36 +1,20 @@
-"""Temper from the posterior to the posterior tilted by a unit, then bridge sample.
-
-The log score is the log ratio of the two normalising constants. The tilted draws exist only to
-evaluate that integral.
-"""
+"""Temper a population to the tilted posterior by Hamiltonian moves, then bridge sample."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from heldout.scoring.bridge import bridge
-from heldout.scoring.integral import FEW_PARAMETERS, Likelihood, Unit, UnresolvedError
+from heldout.scoring.integral import FEW_PARAMETERS, UnresolvedError
 from heldout.scoring.laws import Array
-from heldout.scoring.moves import Hamiltonian, Points, Tilted, independence_move
-from heldout.scoring.probes import has_other_mode
 from heldout.scoring.proposals import Ellipse
-from heldout.scoring.weights import BATCHES, Estimate, log_sum_exp
+from heldout.scoring.tilted import Path, Points, Settled, Tilted, next_beta
+from heldout.scoring.weights import log_sum_exp
 
-MAX_PARAMETERS = 2000
 WORST_MCSE = 0.2
-_POPULATION = 1000
-_HAMILTONIAN_POPULATION = 160
-_KEPT_SHARE = 0.4
-
-
-@dataclass(frozen=True)
-class Path:
-    """Every tempered draw, weighted back to the posterior, so that rows can reuse them."""
-
-    x: Array
-    log_weight: Array
-    error: Array
-    """The error in the normalising constant of each draw's stage."""
+_POPULATION = 160
+_KEPT_SHARE = 0.45
+_MAX_LEAPS = 24
 
 
 @dataclass
@@ -38,145 +22,104 @@ class _Stage:
     beta: float
     log_z: float
     variance: float
-    visited: list[tuple[Array, Array]]
+    x: Array
+    like: Array
 
 
 class _Population:
     def __init__(self, target: Tilted) -> None:
         self.target, self.rng = target, target.unit.rng
-        self.beta = 0.0
-        start = target.start
-        like = target.unit.terms(start[:, target.local], target.likelihood)[1]
-        if np.isfinite(like).sum() < 20:
-            raise UnresolvedError("almost every draw gives the unit a density of zero")
-        none = np.empty((len(start), 0))
-        self.points = Points(start, np.zeros(len(start)), like, none, none)
-        self.stages = [_Stage(0.0, 0.0, 0.0, [(start[:, target.local], like)])]
-        self.hamiltonian: Hamiltonian | None = None
+        start, like = target.start, target.start_terms[1]
+        n, d = start.shape
+        self.beta, self.step = 0.0, d**-0.25
+        self.stages = [_Stage(0.0, 0.0, 0.0, start[:, target.local], like)]
+        # The posterior's many draws give the first shape; a small population only mends it.
         self.shape = Ellipse(start.mean(axis=0), np.diag(start.std(axis=0)))
+        some = start[:: max(1, n // max(400, 2 * d))]
+        slopes = target.with_slopes(some, self.shape).base_slope
+        self.shape = self.shape.refit(some, slopes).refit(some, slopes)
+        self.points = Points(start, np.zeros(n), like, np.empty((n, 0)), np.empty((n, 0)))
 
     def advance(self) -> None:
         """Raise beta as far as the population can follow, then resample and move it."""
-        like, first = self.points.like, self.beta == 0
-        beta = _next_beta(like, self.beta)
-        log_weights = (beta - self.beta) * like
+        like, last = self.points.like, self.stages[-1]
+        n = len(like)
+        self.beta = next_beta(
+            like, last.beta, np.zeros(n), max(0.15, _KEPT_SHARE * _POPULATION / n)
+        )
+        log_weights = (self.beta - last.beta) * like
         weights = np.exp(log_weights - log_weights.max())
-        last, n = self.stages[-1], len(weights)
         log_z = last.log_z + float(log_sum_exp(log_weights)) - np.log(n)
         # Doubled, as moved points keep some memory of their ancestors.
         variance = last.variance + 2 * ((weights**2).sum() / weights.sum() ** 2 - 1 / n)
-        self.stages.append(_Stage(beta, log_z, variance, []))
-        self.beta = beta
-
-        many = self.points.z.shape[1] > FEW_PARAMETERS
-        if not (many or self.hamiltonian):
-            self.shape = Ellipse.from_draws(self.points.z, weights)
-        size = _HAMILTONIAN_POPULATION if many or self.hamiltonian else _POPULATION
-        marks = (self.rng.random() + np.arange(size)) / size * weights.sum()
-        chosen = np.minimum(np.searchsorted(np.cumsum(weights), marks), n - 1)
-        self.points = self.points.take(chosen)
-        if first and many:
-            self._follow_gradients()
-        elif first:
-            self.points = self.target.at(self.points.z)
-        still = np.ones(size, bool)
+        marks = (self.rng.random() + np.arange(_POPULATION)) / _POPULATION * weights.sum()
+        self.points = self.points.take(
+            np.minimum(np.searchsorted(np.cumsum(weights), marks), n - 1)
+        )
+        if last.beta == 0:
+            self.points = self.target.with_slopes(self.points.z, self.shape)
+        still = np.ones(_POPULATION, bool)
         for _ in range(6):
-            moved = self.move(adapt=True)
-            still = (
-                still & ~moved if len(moved) == len(still) else np.ones(len(self.points.z), bool)
-            )
-            if still.mean() < 0.3:
+            still &= ~self.move(adapt=True)
+            if still.mean() < 0.2:
                 break
-        self.stages[-1].visited.append((self.points.z[:, self.target.local], self.points.like))
-
-    def _follow_gradients(self) -> None:
-        self.hamiltonian = Hamiltonian(self.target)
-        n = len(self.points.z)
-        z = self.points.z[np.linspace(0, n - 1, _HAMILTONIAN_POPULATION).astype(int)]
-        if z.shape[1] > FEW_PARAMETERS:
-            # The posterior's many draws give the first shape; a small population only mends it.
-            some = self.target.start[:: max(1, len(self.target.start) // max(500, 2 * z.shape[1]))]
-            slopes = self.target.with_slopes(some, self.hamiltonian.delta(self.shape)).base_slope
-            self.shape = self.shape.refit(some, slopes).refit(some, slopes)
-        self.points = self.target.with_slopes(z, self.hamiltonian.delta(self.shape))
+        x = self.points.z[:, self.target.local]
+        self.stages.append(_Stage(self.beta, log_z, variance, x, self.points.like))
 
     def move(self, adapt: bool) -> Array:
-        if self.hamiltonian:
-            if adapt:
-                self.shape = self.shape.refit(self.points.z, self.points.slope(self.beta))
-            self.points, moved = self.hamiltonian.move(self.points, self.beta, self.shape)
-            return moved
-        self.points, moved = independence_move(self.target, self.points, self.beta, self.shape)
-        if adapt and moved.mean() < 0.35:
-            self._follow_gradients()
-            return np.zeros(len(self.points.z), bool)
+        """One Hamiltonian trajectory from every point. Returns which of them moved."""
+        points, beta, rng = self.points, self.beta, self.rng
         if adapt:
-            self.shape = Ellipse.from_draws(self.points.z)
-        return moved
+            self.shape = self.shape.refit(points.z, points.slope(beta))
+        scale = self.shape.scale
+        # Varied steps let points pass through both the wide and the narrow parts of a funnel.
+        step = self.step * rng.uniform(0.5, 1.5, (_POPULATION, 1))
+        momentum = rng.standard_normal(points.z.shape)
+        before = points.value(beta) - 0.5 * (momentum**2).sum(axis=1)
+        new, lost = points, np.zeros(_POPULATION, bool)
+        with np.errstate(all="ignore"):
+            force = new.slope(beta) @ scale
+            for _ in range(int(np.clip(round(1.6 / self.step), 2, _MAX_LEAPS))):
+                momentum += 0.5 * step * force
+                z = new.z + (step * momentum) @ scale.T
+                # A diverged point would only feed absurd values to the model.
+                lost |= ~(np.abs(momentum).max(axis=1) < 1e3)
+                new = self.target.with_slopes(np.where(lost[:, None], points.z, z), self.shape)
+                force = new.slope(beta) @ scale
+                momentum += 0.5 * step * force
+            gain = new.value(beta) - 0.5 * (momentum**2).sum(axis=1) - before
+        accepted = ~lost & (np.log(rng.random(_POPULATION)) < gain)
+        self.step = float(np.clip(self.step * np.exp(accepted.mean() - 0.8), 1e-3, 1.2))
+        self.points = points.accept(new, accepted)
+        return accepted
 
 
-def _next_beta(like: Array, beta: float) -> float:
-    alive = like[np.isfinite(like)]
-    alive = alive - alive.max()
-
-    def kept(step: float) -> float:
-        weights = np.exp(step * alive)
-        return float(weights.sum() ** 2 / (weights @ weights) / len(alive))
-
-    if kept(1 - beta) >= _KEPT_SHARE:
-        return 1.0
-    low, high = -700.0, np.log(1 - beta)
-    for _ in range(14):
-        middle = (low + high) / 2
-        low, high = (middle, high) if kept(np.exp(middle)) >= _KEPT_SHARE else (low, middle)
-    return beta + float(np.exp(low))
-
-
-def temper(unit: Unit, likelihood: Likelihood, tolerance: float) -> tuple[Estimate, Path]:
-    """The estimate and the draws that led to it, or `UnresolvedError`."""
-    target = Tilted(unit, likelihood)
-    if target.start.shape[1] > MAX_PARAMETERS:
-        raise UnresolvedError(f"tempering takes at most {MAX_PARAMETERS:,} parameters")
-    base, base_error = target.calibration.log_normaliser
-    if not base_error <= WORST_MCSE:
-        raise UnresolvedError("the posterior is too irregular to normalise; fit with more draws=")
+def temper(target: Tilted, tolerance: float) -> Settled:
+    """The tilted density's log integral, or `UnresolvedError`."""
     population = _Population(target)
     while population.beta < 1:
         population.advance()
-    log_z, error, history = _settle(population, tolerance, base_error)
-    value, mcse = log_z - base, float(np.hypot(error, base_error))
-
+    constant, constant_error = target.calibration.log_normaliser
+    log_z, error, history = _settle(population, tolerance, constant_error)
     # Tempering's own estimate is unbiased for the density, so it is rarely much too high.
     last = population.stages[-1]
-    if last.log_z > value + 3 + 3 * np.sqrt(last.variance):
+    if last.log_z > log_z - constant + 3 + 3 * np.sqrt(last.variance):
         raise UnresolvedError("tempering found mass that bridge sampling missed")
-    cloud = np.vstack([p.z for p in history])
-    own = unit.draws[: len(target.calibration.scouts), len(unit.source) :]
-    if has_other_mode(
-        lambda z: target.at(z).value(1),
-        cloud,
-        np.concatenate([p.value(1) for p in history]),
-        population.shape,
-        np.concatenate([target.calibration.slots, -1 - unit.slots[len(unit.source) :]]),
-        np.hstack([target.calibration.scouts[: len(own)], own]),
-        unit.rng,
-    ):
-        raise UnresolvedError("the unit favours a second mode, outside the tempered draws")
-    last.visited = [(p.z[:, target.local], p.like) for p in history]
-    shared = np.append(np.zeros(BATCHES), base_error)
-    return Estimate(value, mcse, "tempered", shared=shared), _path(population.stages, value, mcse)
+    cloud = Points.joined(history)
+    last.x, last.like = cloud.z[:, target.local], cloud.like
+    path = _path(population.stages, log_z - constant, float(np.hypot(error, constant_error)))
+    return Settled(log_z, error, cloud, population.shape, lambda: path)
 
 
 def _settle(
-    population: _Population, tolerance: float, base_error: float
+    population: _Population, tolerance: float, constant_error: float
 ) -> tuple[float, float, list[Points]]:
     """Run the points as parallel chains until they stop drifting and the bridge is precise."""
     target = population.target
     history: list[Points] = []
-    for _ in range(2):
-        population.move(adapt=True)
-    steps = 6 if population.hamiltonian else 3
-    for attempt in range(20):
+    population.move(adapt=True)
+    steps, bridges = 6, 0
+    for _ in range(20):
         for _ in range(steps):
             population.move(adapt=False)
             history.append(population.points)
@@ -192,15 +135,14 @@ def _settle(
             x = z[part].reshape(-1, z.shape[2])
             if z.shape[2] <= FEW_PARAMETERS:
                 return Ellipse.from_draws(x)
-            g = slopes[part].reshape(x.shape)
             # Not from the population's own shape, which has seen the other half's points.
-            return Ellipse(x.mean(axis=0), np.diag(x.std(axis=0))).refit(x, g).refit(x, g)
+            return Ellipse.from_gradients(x, slopes[part].reshape(x.shape))
 
         log_z, error = bridge(
-            lambda x: target.at(x).value(1), z, values, fit, population.rng, max(2000, values.size)
+            lambda x: target.at(x).value(1), z, values, fit, population.rng, 3 * values.size
         )
-        good = np.hypot(error, base_error) <= WORST_MCSE
-        if good and (error <= tolerance or attempt >= 2):
+        bridges += 1
+        if np.hypot(error, constant_error) <= WORST_MCSE and (error <= tolerance or bridges >= 3):
             return log_z, error, history
         steps = min(len(history), 48)
     raise UnresolvedError("the tempered draws did not settle")
@@ -214,14 +156,14 @@ def _drifts(values: Array) -> bool:
 def _path(stages: list[_Stage], value: float, mcse: float) -> Path:
     """Pool the stages by the balance heuristic, with their constants pinned at both ends."""
     last = stages[-1]
-    total = max(last.variance, 1e-12)
-    share = np.array([s.variance for s in stages]) / total
+    share = np.array([s.variance for s in stages]) / max(last.variance, 1e-12)
     share[-1] = 1
-    log_z = np.array([s.log_z for s in stages]) + share * (value - last.log_z)
-    error = np.sqrt(total * share * (1 - share) + (share * mcse) ** 2)
-    x, like = (np.concatenate([v[i] for s in stages for v in s.visited]) for i in (0, 1))
-    counts = np.array([sum(len(v[1]) for v in s.visited) for s in stages])
+    gap = value - last.log_z
+    log_z = np.array([s.log_z for s in stages]) + share * gap
+    # A gap wider than chance means that the population lagged, at a stage we cannot name.
+    error = np.sqrt(max(last.variance, gap**2) * share * (1 - share) + (share * mcse) ** 2)
+    like, counts = np.concatenate([s.like for s in stages]), [len(s.like) for s in stages]
     mixture = np.full(len(like), np.log(counts[0]))
     for stage, count, constant in zip(stages[1:], counts[1:], log_z[1:], strict=True):
         mixture = np.logaddexp(mixture, np.log(count) + stage.beta * like - constant)
-    return Path(x, -mixture, np.repeat(error, counts))
+    return Path(np.vstack([s.x for s in stages]), -mixture, np.repeat(error, counts))

@@ -187,8 +187,9 @@ class Frozen:
 
         source = np.array([self.draws.index[graph.keys[i]] for i in seen], dtype=int)
         slots = graph.slots[columns]
+        sizes = len(rows), len(self.draws.index)
         return Unit(
-            x[:, columns], source, evaluate, slots, len(rows), self.calibration, rng, Budget(budget)
+            x[:, columns], source, evaluate, slots, *sizes, self.calibration, rng, Budget(budget)
         )
 
 

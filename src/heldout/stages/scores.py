@@ -50,14 +50,17 @@ class _Sheet:
     mcse: Array = field(init=False)
     method: Array = field(init=False)
     note: Array = field(init=False)
+    rough_tail: Array = field(init=False)
 
     def __post_init__(self) -> None:
         n = len(self.rows)
         self.value = {tail: np.full(n, np.nan) for tail in (False, True)}
-        self.mcse = np.full(n, np.nan)
+        self.mcse, self.rough_tail = np.full(n, np.nan), np.zeros(n)
         self.method, self.note = np.full(n, "unresolved", object), np.full(n, "", object)
 
     def accept(self, at: Array, tail: bool, rung: FirstRung, method: str) -> None:
+        if tail:
+            self.rough_tail[at] = rung.average.value
         at, ok = at[rung.accepted], rung.accepted
         self.value[tail][at] = rung.average.value[ok]
         if not tail:
@@ -108,7 +111,8 @@ def score_part(
     open_rows = np.isnan(sheet.value[False]), np.isnan(sheet.value[True])
     for code in {*codes[open_rows[0] | open_rows[1]], *(c for c in members if not estimates[c])}:
         at = members[code]
-        wanted = [(int(i), bool(t)) for t in (0, 1) for i in np.flatnonzero(open_rows[t][at])]
+        order = np.argsort(sheet.rough_tail[at], kind="stable")
+        wanted = [(int(i), bool(t)) for t in (0, 1) for i in order if open_rows[t][at[i]]]
         jobs[code] = _Job(rows[at], sheet.outcomes.take(at), estimates[code] is None, wanted)
     results = run(partial(_refine, frozen, budget), list(jobs.values()), executor)
     label = f"{frozen.bound.name}, {holdout}: refining scores"

@@ -1,14 +1,14 @@
-"""Markov moves for a population of points on the posterior tilted by a unit's likelihood."""
+"""The posterior tilted by a unit's likelihood. Its draws exist only to evaluate that integral."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
-from heldout.scoring.integral import Likelihood, Unit
+from heldout.scoring.integral import Likelihood, Unit, UnresolvedError
 from heldout.scoring.laws import Array
 from heldout.scoring.proposals import Ellipse
-
-_MAX_LEAPS = 24
 
 
 @dataclass
@@ -31,6 +31,10 @@ class Points:
     def take(self, which: Array) -> "Points":
         return Points(*(getattr(self, f.name)[which] for f in fields(self)))
 
+    @classmethod
+    def joined(cls, many: list["Points"]) -> "Points":
+        return cls(*(np.concatenate([getattr(p, f.name) for p in many]) for f in fields(cls)))
+
     def accept(self, new: "Points", accepted: Array) -> "Points":
         out = self.take(np.arange(len(self.z)))
         for f in fields(self):
@@ -48,17 +52,25 @@ class Tilted:
         self.local = np.concatenate([unit.source, self.fitted + np.arange(unit.n_own)]).astype(int)
         self.start = np.hstack([self.calibration.draws, unit.draws[:, len(unit.source) :]])
 
+    @cached_property
+    def start_terms(self) -> tuple[Array, Array]:
+        prior, like = self.unit.terms(self.unit.draws, self.likelihood)
+        if np.isfinite(like).sum() < 20:
+            raise UnresolvedError("almost every draw gives the unit a density of zero")
+        return prior, like
+
     def at(self, z: Array) -> Points:
         prior, like = self.unit.terms(z[:, self.local], self.likelihood)
         none = np.empty((len(z), 0))
         return Points(z, self.calibration.density(z[:, : self.fitted]) + prior, like, none, none)
 
-    def with_slopes(self, z: Array, delta: Array) -> Points:
+    def with_slopes(self, z: Array, shape: Ellipse) -> Points:
         """The unit's terms are differenced: it reads few columns, and the Metropolis test keeps
         a move exact whatever the gradient's error.
         """
         n, m = len(z), len(self.local)
         self.unit.budget.spend(n)
+        delta = 1e-3 / np.linalg.norm(shape.inverse[:, self.local], axis=0)
         offsets = np.vstack([np.zeros(m), np.diag(delta)])
         stencil = (z[:, self.local] + offsets[:, None]).reshape(-1, m)
         terms = np.reshape(self.unit.terms(stencil, self.likelihood, charge=False), (2, m + 1, n))
@@ -72,47 +84,42 @@ class Tilted:
         return Points(z, base + terms[0, 0], terms[1, 0], *slopes)
 
 
-def independence_move(
-    target: Tilted, points: Points, beta: float, shape: Ellipse
-) -> tuple[Points, Array]:
-    """Offer every point a fresh draw from ``shape``. Returns the points, and which moved."""
-    rng = target.unit.rng
-    new = target.at(shape.sample(rng, len(points.z)))
-    with np.errstate(invalid="ignore"):
-        gain = new.value(beta) - points.value(beta)
-        gain += shape.log_density(points.z) - shape.log_density(new.z)
-    accepted = np.log(rng.random(len(gain))) < gain
-    return points.accept(new, accepted), accepted
+@dataclass(frozen=True)
+class Path:
+    """Every tempered draw, weighted back to the posterior, so that rows can reuse them."""
+
+    x: Array
+    log_weight: Array
+    error: Array
+    """The error in each weight's normalising constant."""
 
 
-class Hamiltonian:
-    """Hamiltonian moves whose step size follows the population's acceptance rate."""
+@dataclass(frozen=True)
+class Settled:
+    """The log integral of the tilted density, with draws from it."""
 
-    def __init__(self, target: Tilted) -> None:
-        self.target = target
-        self.step = target.start.shape[1] ** -0.25
+    log_z: float
+    error: float
+    cloud: Points
+    shape: Ellipse
+    path: Callable[[], Path]
 
-    def delta(self, shape: Ellipse) -> Array:
-        return 1e-3 / np.linalg.norm(shape.inverse[:, self.target.local], axis=0)
 
-    def move(self, points: Points, beta: float, shape: Ellipse) -> tuple[Points, Array]:
-        rng, delta = self.target.unit.rng, self.delta(shape)
-        # Varied steps let points pass through both the wide and the narrow parts of a funnel.
-        step = self.step * rng.uniform(0.5, 1.5, (len(points.z), 1))
-        momentum = rng.standard_normal(points.z.shape)
-        before = points.value(beta) - 0.5 * (momentum**2).sum(axis=1)
-        new, lost = points, np.zeros(len(step), bool)
-        with np.errstate(all="ignore"):
-            force = new.slope(beta) @ shape.scale
-            for _ in range(int(np.clip(round(1.6 / self.step), 2, _MAX_LEAPS))):
-                momentum += 0.5 * step * force
-                z = new.z + (step * momentum) @ shape.scale.T
-                # A diverged point would only feed absurd values to the model.
-                lost |= ~(np.abs(momentum).max(axis=1) < 1e3)
-                new = self.target.with_slopes(np.where(lost[:, None], points.z, z), delta)
-                force = new.slope(beta) @ shape.scale
-                momentum += 0.5 * step * force
-            gain = new.value(beta) - 0.5 * (momentum**2).sum(axis=1) - before
-        accepted = ~lost & (np.log(rng.random(len(gain))) < gain)
-        self.step = float(np.clip(self.step * np.exp(accepted.mean() - 0.72), 1e-3, 1.2))
-        return points.accept(new, accepted), accepted
+def next_beta(like: Array, beta: float, log_weights: Array, kept: float) -> float:
+    """The largest power of the likelihood, up to 1, that keeps this share of the weights' ESS."""
+    alive = np.isfinite(like) & np.isfinite(log_weights)
+    like, log_weights = like[alive] - like[alive].max(), log_weights[alive]
+
+    def ess(step: float) -> float:
+        tilted = log_weights + step * like
+        weights = np.exp(tilted - tilted.max())
+        return float(weights.sum() ** 2 / (weights @ weights))
+
+    wanted = kept * ess(0)
+    if ess(1 - beta) >= wanted:
+        return 1.0
+    low, high = -np.log1p(-like.min()) - 5, np.log(1 - beta)
+    while high - low > 0.05:
+        middle = (low + high) / 2
+        low, high = (middle, high) if ess(np.exp(middle)) >= wanted else (low, middle)
+    return beta + float(np.exp(low))

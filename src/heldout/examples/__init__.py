@@ -1,0 +1,1 @@
+"""Studies that ship with heldout. `heldout example` copies one out to be edited."""
