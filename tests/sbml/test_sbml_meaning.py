@@ -162,3 +162,9 @@ def test_a_computed_symbol_cannot_be_set():
     with pytest.raises(DataError, match="J cannot be set"):
         read_antimony(DECAY).freeing(["J"])
     assert np.isnan(read_antimony("x' = -k*x").defaults).all()
+
+
+def test_a_stated_nan_is_a_value_and_an_idle_reaction_needs_no_law():
+    system = read_antimony("J: $A => $B; ; A = 1; B = 1; x = 0/0; y = 2 * (0/0)")
+    assert system.definitions["x"] is system.definitions["y"] is sp.nan
+    assert not np.isnan(system.defaults).any()

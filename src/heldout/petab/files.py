@@ -18,6 +18,7 @@ from petab.v1.yaml import validate_yaml_syntax
 from heldout.errors import DataError
 from heldout.ode.sbml.document import (
     MAX_BYTES,
+    MAX_NESTING,
     check_formula_size,
     parse_document,
     read_bytes,
@@ -95,6 +96,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     try:
         if len(content) > MAX_YAML_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_YAML_BYTES // 1000} kB")
+        if content.count(b"[") + content.count(b"{") > MAX_NESTING:  # PyYAML is quadratic in them
+            raise ValueError(f"it has more than the limit of {MAX_NESTING} brackets")
         config = yaml.load(_text(content), _NoAliases)
         if not isinstance(config, dict) or "format_version" not in config:
             raise ValueError("it has no format_version")

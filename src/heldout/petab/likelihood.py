@@ -28,7 +28,8 @@ class Likelihood:
         """Each row's simulation and noise scale."""
         solution = self.solver.solve(x)
         solution.raise_failure()
-        return solution.values[: len(self.y)], solution.values[len(self.y) :]
+        f, sigma = solution.values.reshape(2, -1)
+        return f, sigma
 
     def residuals(self, f: np.ndarray, sigma: np.ndarray) -> np.ndarray:
         """``(y - f) / sigma``, with y and f on the scale of the noise."""
@@ -48,8 +49,12 @@ class Likelihood:
         return float(self.constant - misfit.sum() - np.log(sigma).sum())
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        f, sigma = self.simulate(x)
+        solution = self.solver.solve(x, gradient=True, threads=1)
+        solution.raise_failure()
+        f, sigma = solution.values.reshape(2, -1)
         z = self.residuals(f, sigma)
         pull = np.where(self.laplace, np.sign(z), z)
         by_output = [pull / (sigma * np.where(self.log, f, 1)), (pull * z - 1) / sigma]
-        return self.value(z, sigma), np.concatenate(by_output) @ self.solver.jacobian(x)
+        parts = np.concatenate(by_output)[:, None] * solution.slopes
+        gradient = np.bincount(self.solver.lane_inputs.ravel(), parts.ravel(), len(x))
+        return self.value(z, sigma), gradient[: len(x)]

@@ -86,6 +86,11 @@ class Components:
             found[name] = setter.getMath()
         return found
 
+    def states_a_value(self, name: str) -> bool:
+        element = self.elements[name]
+        stated = isinstance(element, libsbml.Parameter) and element.isSetValue()
+        return stated or name in self.initial_assignments
+
     def compartment_of(self, name: str) -> str | None:
         """The compartment, if `name` is a species whose symbol is a concentration."""
         species = self.species.get(name)

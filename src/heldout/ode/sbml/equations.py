@@ -119,7 +119,7 @@ class _Equations:
 
     def _kinetic_law(self, name: str, translate: Translator) -> sp.Expr:
         law = self.model.reactions[name].getKineticLaw()
-        if law is None or not law.isSetMath():
+        if not _has_law(self.model.reactions[name]):
             raise DataError(f"Reaction {name} has no rate law.\nGive it one, or remove it.")
         local = {p.getId(): symbol(self._local_name(name, p)) for p in _local_parameters(law)}
         return as_number(translate(law.getMath(), local))
@@ -229,7 +229,9 @@ class _Equations:
             if name in rules:
                 self.value(name)
                 self.first_value(name)
-        definitions = {name: self.value(name) for name in model.elements}
+        # A reaction without a rate law is refused only where its rate is needed.
+        lawless = {name for name, reaction in model.reactions.items() if not _has_law(reaction)}
+        definitions = {name: self.value(name) for name in model.elements if name not in lawless}
 
         defaults, formulas = {START: 0.0}, {}
         for name in model.elements:
@@ -239,7 +241,9 @@ class _Equations:
             defaults[symbol(name)] = float(stated) if stated.is_Number else math.nan
             # Antimony's implicit compartment would cost every rate a division by one.
             rarely_set = name in self.states or name == "default_compartment"
-            if not stated.is_Number or (rarely_set and stated is not sp.nan):
+            # As a default, NaN means that the user must give a value; a model may also state NaN.
+            bound = model.states_a_value(name) if stated is sp.nan else rarely_set
+            if bound or not stated.is_Number:
                 formulas[symbol(name)] = stated
         for name, reaction in model.reactions.items():
             for parameter in _local_parameters(reaction.getKineticLaw()):
@@ -268,7 +272,13 @@ class _Equations:
         return unbound.bind(bindings)
 
 
-def _local_parameters(law: libsbml.KineticLaw) -> list[libsbml.Parameter]:
+def _has_law(reaction: libsbml.Reaction) -> bool:
+    return reaction.isSetKineticLaw() and reaction.getKineticLaw().isSetMath()
+
+
+def _local_parameters(law: libsbml.KineticLaw | None) -> list[libsbml.Parameter]:
+    if law is None:
+        return []
     return list(law.getListOfLocalParameters() if law.getLevel() > 2 else law.getListOfParameters())
 
 

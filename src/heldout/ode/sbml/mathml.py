@@ -119,6 +119,8 @@ _ON_CONDITIONS = _by_type(
     "LOGICAL_",
     {"and": sp.And, "or": sp.Or, "xor": sp.Xor, "not": sp.Not, "implies": lambda a, b: ~a | b},
 )
+_ONE_OR_MORE = {libsbml.AST_FUNCTION_MIN, libsbml.AST_FUNCTION_MAX}
+_ONE_OR_MORE |= _by_type("RELATIONAL_", _RELATIONS).keys() - {libsbml.AST_RELATIONAL_NEQ}
 _CONSTANTS = {
     libsbml.AST_CONSTANT_E: number(math.e),
     libsbml.AST_CONSTANT_PI: number(math.pi),
@@ -164,7 +166,7 @@ class Translator:
             return self._call(node.getName(), args)
         if kind == libsbml.AST_FUNCTION_PIECEWISE:
             return _piecewise(*args)
-        if not node.hasCorrectNumberArguments() or (kind in _NEED_ARGUMENTS and not args):
+        if not (args if kind in _ONE_OR_MORE else node.hasCorrectNumberArguments()):
             raise DataError(f"{_text(node)} has the wrong number of arguments.\nCorrect it.")
         if kind == libsbml.AST_FUNCTION_RATE_OF:
             return self.rate_of(as_number(args[0]))
@@ -205,9 +207,6 @@ class Translator:
             parts = [(0, 0), *map(self._size, value.args)]
             self._sizes[value] = 1 + max(d for d, _ in parts), 1 + sum(n for _, n in parts)
         return self._sizes[value]
-
-
-_NEED_ARGUMENTS = (libsbml.AST_FUNCTION_MIN, libsbml.AST_FUNCTION_MAX)
 
 
 def too_complex() -> DataError:
