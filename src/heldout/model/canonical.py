@@ -10,7 +10,7 @@ import pandas as pd
 
 from heldout.model.batched import GRAPH_LOCK
 from heldout.model.bound import BoundMechanism
-from heldout.model.fingerprint import digest, graph_fingerprint, runs_python
+from heldout.model.fingerprint import digest, fingerprint_and_code
 from heldout.model.graph import Graph
 from heldout.model.predictor import Draws, Predictor
 from heldout.scoring.laws import Array
@@ -42,12 +42,12 @@ def canonical_fingerprint(bound: BoundMechanism, holdouts: list[str]) -> str:
             if np.allclose(found, same, 1e-9, 1e-12, equal_nan=True):
                 rows, graph, expected = order, built, found
                 break
-    sample = None
-    if runs_python(graph):  # what its code reads from a file shows only in its results
+    (fingerprint, runs_code), sample = fingerprint_and_code(graph), None
+    if runs_code:  # what its code reads from a file shows only in its results
         values = np.arcsinh(np.nan_to_num(expected, posinf=0, neginf=0))
         sample = f"{(np.abs(values) @ (2 + np.sin(np.arange(len(rows))))).sum():.7g}"
     outcomes = [values[rows] for values in content]
-    return digest(graph_fingerprint(graph), *outcomes, sample, bound.mechanism.multistart)
+    return digest(fingerprint, *outcomes, sample, bound.mechanism.multistart)
 
 
 def _behaviour(predictor: Predictor, points: Draws) -> Array:

@@ -13,7 +13,7 @@ from heldout.model.batched import GRAPH_LOCK, Tensor
 from heldout.model.graph import Graph
 from heldout.model.reach import Reach, digest
 
-__all__ = ["digest", "graph_fingerprint", "record_fingerprint", "runs_python"]
+__all__ = ["digest", "fingerprint_and_code", "graph_fingerprint", "record_fingerprint"]
 
 
 def graph_fingerprint(graph: Graph) -> str:
@@ -21,11 +21,10 @@ def graph_fingerprint(graph: Graph) -> str:
     return _Walk().model(graph)
 
 
-def runs_python(graph: Graph) -> bool:
-    """Whether part of the model is code and not a graph, and so may read what no digest sees."""
+def fingerprint_and_code(graph: Graph) -> tuple[str, bool]:
+    """Also whether part of the model is code and no graph, and so may read what no digest sees."""
     walk = _Walk()
-    walk.model(graph)
-    return walk.found_code
+    return walk.model(graph), walk.found_code
 
 
 def record_fingerprint(graph: Graph) -> str:

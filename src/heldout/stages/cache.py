@@ -60,12 +60,12 @@ def _checksum(posterior: Posterior) -> str:
 
 
 def save_fit(path: Path, bound: BoundMechanism, posterior: Posterior) -> None:
-    tree = posterior.to_tree()
-    densities = json.dumps(_densities(bound, posterior).tolist())
-    tree.attrs |= {"densities": densities, "checksum": _checksum(posterior)}
     try:
+        tree = posterior.to_tree()
+        densities = json.dumps(_densities(bound, posterior).tolist())
+        tree.attrs |= {"densities": densities, "checksum": _checksum(posterior)}
         netcdf.write(tree, path, "fit")
-    except HeldoutError as error:  # the draws in memory are worth more than their copy
+    except Exception as error:  # the draws in memory are worth more than their copy
         warnings.warn(f'The fit of "{bound.name}" was not stored. {error}', stacklevel=2)
 
 

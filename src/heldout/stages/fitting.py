@@ -37,7 +37,7 @@ class Fit:
     study: Study
     posteriors: dict[str, Posterior]
     mechanisms: dict[str, dict[str, Any]]
-    """For each mechanism, as JSON data: its ``fingerprint``, ``noise``, ``reason`` and ``notes``."""
+    """For each one, as JSON data: its ``fingerprint``, ``noise``, ``reason`` and ``notes``."""
     seed: int
     plan: Plan
     home: Home | None = None

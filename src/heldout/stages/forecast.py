@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from heldout import netcdf
+from heldout.checks.power import power_table
 from heldout.errors import DataError
 from heldout.model.mechanism import Mechanisms
 from heldout.model.posterior import Posterior
@@ -76,6 +77,10 @@ class Forecast:
             columns |= {"lower": band[0], "upper": band[-1], "failed": part["failed"].values}
             frames.append(pd.DataFrame(columns))
         return pd.concat(frames, ignore_index=True)
+
+    def power(self, by: str | None = None, bins: int | None = None) -> pd.DataFrame:
+        """How well each holdout could tell the rivals apart. It reads no held-out outcome."""
+        return power_table(self, by, bins)
 
     def score(
         self,
@@ -238,8 +243,7 @@ def revealing(study: Study, holdouts: Names) -> Study:
     """The study with the outcomes of these holdouts and of no other. There must be some."""
     names = chosen(holdouts, list(study.held_out), "holdout")
     if len(names) < len(study.held_out):
-        shown = np.logical_or.reduce([study.calibration, *(study.held_out[n] for n in names)])
-        study = study.blinded().with_outcomes(np.where(shown, study.y, np.nan), study.censored)
+        study = study.revealing(names)
     if names and all(np.isnan(study.y[study.held_out[name]]).all() for name in names):
         raise DataError(
             "No held-out row has an outcome, so there is nothing to score yet.\n"

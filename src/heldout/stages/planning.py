@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from heldout.checks.criteria import check_plan
 from heldout.errors import DataError, HeldoutError
 from heldout.model.bound import BoundMechanism
 from heldout.model.canonical import canonical_fingerprint
@@ -134,6 +135,7 @@ def checked(study: Study, mechanisms: Mechanisms) -> dict[str, BoundMechanism]:
         raise DataError(
             "The study has no holdout.\nGive it one, or pass it to heldout.cross_validate."
         )
+    check_plan(study)
     bound = bind(study, mechanisms)
     for mechanism in bound.values():
         mechanism.check()

@@ -193,9 +193,8 @@ def _remote(payload: bytes, batch: bytes) -> bytes:
     results = [_with_cores(1, attempt, item) for item in cloudpickle.loads(batch)]
     for result in results:
         if isinstance(result, Failure) and not isinstance(result.error, HeldoutError):
-            result.error.add_note(
-                "On a worker:\n" + "".join(traceback.format_exception(result.error))
-            )
+            trace = "".join(traceback.format_exception(result.error))
+            result.error.add_note(f"On a worker:\n{trace}")
     return cloudpickle.dumps(results)
 
 

@@ -190,7 +190,7 @@ def _judge(plan: Identity, look: Look, entries: list[Entry], overlaps: list[_Ove
             f" {plans} other {'plan has' if plans == 1 else 'plans have'} been scored on them "
             "since; picking among plans by their scores flatters the one picked."
         )
-    if fitted:
+    if fitted and not look.fold:
         reason += f" {fitted} of the rows were calibration data in an earlier look."
     rivals = {digest for entry in others for digest in entry["mechanisms"].values()}
     return {

@@ -36,16 +36,15 @@ class Record:
 
     def __init__(self, store: str | os.PathLike[str]) -> None:
         if not isinstance(store, str | os.PathLike) or not str(store).strip():
-            raise DataError(
-                f"store is {store!r}.\nGive the path of a folder, or None for no store."
-            )
+            raise DataError(f"store is {store!r}.\nGive a folder's path, or None for no store.")
         self.folder = Path(store).expanduser().resolve()
         self.path = self.folder / "record.jsonl"
         self.fits, self._rows = self.folder / "fits", self.folder / "rows"
 
     def exists(self) -> bool:
         """Whether the folder has been a store. The record is always the first thing written."""
-        return self._rows.exists() or any(self.fits.glob("*.fit.nc")) or self.path.exists()
+        others = self._rows.glob("?" * 64 + ".npz"), self.fits.glob("*.fit.nc")
+        return any(map(any, others)) or self.path.exists()
 
     def entries(self) -> list[Entry]:
         """Every entry, oldest first."""

@@ -48,7 +48,9 @@ def _cells(column: pd.Series) -> np.ndarray:
 def _combined(columns: list[np.ndarray]) -> np.ndarray:
     key = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        key = pd.util.hash_array(key * _MIX + column.astype(np.uint64))
+        key = (key ^ column.astype(np.uint64)) * _MIX
+        key = (key ^ key >> np.uint64(29)) * _MIX
+        key ^= key >> np.uint64(32)
     return key
 
 
@@ -112,11 +114,14 @@ class _Side:
 
 def _present(items: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Which items are among the others, each of which can stand for only one."""
-    numbered = [
-        pd.util.hash_array(part) + pd.Series(part).groupby(part).cumcount().to_numpy(np.uint64)
-        for part in (items, among)
-    ]
-    return pd.Series(numbered[0]).isin(numbered[1]).to_numpy()
+    order, among = np.argsort(items, kind="stable"), np.sort(among)
+    ordered, found = items[order], np.empty(len(items), bool)
+    found[order] = np.arange(len(items)) - ordered.searchsorted(ordered) < _counts(ordered, among)
+    return found
+
+
+def _counts(items: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    return ascending.searchsorted(items, "right") - ascending.searchsorted(items)
 
 
 def _equal(new: _Side, old: _Side) -> np.ndarray:
@@ -124,7 +129,8 @@ def _equal(new: _Side, old: _Side) -> np.ndarray:
 
 
 def _joined(new: _Side, old: _Side) -> tuple[_Side, _Side]:
-    return new.take(pd.Series(new.key).isin(old.key)), old.take(pd.Series(old.key).isin(new.key))
+    ours, theirs = (_counts(a.key, np.sort(b.key)) > 0 for a, b in ((new, old), (old, new)))
+    return new.take(ours), old.take(theirs)
 
 
 @dataclass(frozen=True)
@@ -226,10 +232,7 @@ def _rescaled(new: _Side, old: _Side) -> bool:
 
 def _balanced(new: _Side, old: _Side) -> tuple[_Side, _Side]:
     """The rows whose key occurs equally often in both."""
-    ours, theirs = (
-        _combined([s.key, pd.Series(s.key).groupby(s.key).transform("size").to_numpy()])
-        for s in (new, old)
-    )
+    ours, theirs = (_combined([s.key, _counts(s.key, np.sort(s.key))]) for s in (new, old))
     return new.take(np.isin(ours, theirs)), old.take(np.isin(theirs, ours))
 
 
@@ -250,13 +253,20 @@ def _by_outcomes(new: Rows, old: Rows) -> np.ndarray:
     return _present(ours, theirs) & bool(enough and surprising)
 
 
+def _blurs(side: _Side) -> bool:
+    """Whether a key merges rows whose outcomes hardly differ, so that any of them would match."""
+    keys, kinds = (len(np.unique(k)) for k in (side.key, _combined([side.key, side.value])))
+    return keys < len(side.key) and kinds < 1.1 * keys
+
+
 def seen_before(new: Rows, old: Rows) -> tuple[np.ndarray, int]:
     """Which of the rows scored now were scored in ``old``, and how many more calibrated it."""
+    best: tuple[np.ndarray, int] | None = None
     for pairs, complete in _alignments(new, old):
         ours, theirs = _sides(new, old, pairs)
         now, then = ours.take(new.scored), theirs.take(old.scored)
         table = _Agreement.of(ours, theirs)
-        if not table.keys:
+        if not table.keys or (best and _blurs(ours)):
             continue
         if table.differ and _rescaled(ours, theirs):
             return _present(now.key, then.key), 0
@@ -266,5 +276,8 @@ def seen_before(new: Rows, old: Rows) -> tuple[np.ndarray, int]:
         if same_rows or same_table:
             seen = _equal(now, then) & same_rows
             fitted = _equal(now, theirs.take(~old.scored)) & ~seen & (not table.differ)
-            return seen, int(fitted.sum())
-    return _by_outcomes(new, old), 0
+            if best is None or seen.sum() > best[0].sum():
+                best = seen, int(fitted.sum())
+            if (seen | fitted).all():
+                break
+    return best or (_by_outcomes(new, old), 0)

@@ -1,0 +1,182 @@
+"""Cross-validation: fit, forecast and score once for each fold, and pool the folds."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heldout.checks.comparison import UnitScores, comparison
+from heldout.errors import DataError
+from heldout.model.mechanism import Mechanisms
+from heldout.model.sampling import Sampler
+from heldout.scoring.ladder import DEFAULT_BUDGET
+from heldout.stages import folds as folding
+from heldout.stages.assessment import Assessment
+from heldout.stages.fitting import fit_each
+from heldout.stages.forecast import check_scoring, revealing
+from heldout.stages.planning import require_study
+from heldout.store import DEFAULT_STORE, StorePath
+from heldout.study import Study
+
+_WORST_FIRST = ("development", "unrecorded", "independent")
+_CAVEAT = "folds share calibration data, so the interval is approximate"
+
+
+def _sum(values: pd.Series) -> float:
+    """Unlike a pandas sum, it keeps a NaN."""
+    return float(values.to_numpy().sum())
+
+
+@dataclass(frozen=True, repr=False)
+class CrossValidation:
+    """Each unit's scores from the fit that left it out.
+
+    Every row also calibrated the other folds, so this judges a way of fitting on conditions
+    like these, and is no test of one frozen fit on new data.
+    """
+
+    scheme: str
+    folds: dict[str, Assessment]
+    """Each is a whole result, to save or report."""
+
+    def _stacked(self, table: str) -> pd.DataFrame:
+        frames = [own.tables[table] for own in self.folds.values()]
+        frames = [f[f["holdout"] == name] for name, f in zip(self.folds, frames, strict=True)]
+        return pd.concat(frames, ignore_index=True).assign(validation=self.label)
+
+    @property
+    def label(self) -> str:
+        return f"cross-validation, {self.scheme}"
+
+    @property
+    def points(self) -> pd.DataFrame:
+        """One row per mechanism and scored row. ``holdout`` names its fold."""
+        return self._stacked("points")
+
+    @property
+    def units(self) -> pd.DataFrame:
+        """One row per mechanism, fold and unit."""
+        return self._stacked("units")
+
+    @property
+    def by_fold(self) -> pd.DataFrame:
+        """The folds' own summaries: one row per mechanism and fold."""
+        return self._stacked("summary")
+
+    @cached_property
+    def _summary(self) -> pd.DataFrame:
+        points, rows = self.points, []
+        for name, own in self.by_fold.groupby("mechanism", sort=False):
+            mine = points[points["mechanism"] == name]
+            row = {
+                "mechanism": name,
+                "validation": self.label,
+                "status": min(own["status"], key=_WORST_FIRST.index),
+                "converged": bool(own["converged"].all()),
+                "n_folds": len(own),
+                "n_units": mine["unit"].nunique(),
+                "n_rows": len(mine),
+                "n_unresolved": int(own["n_unresolved"].sum()),
+                "log_score": _sum(own["log_score"]),
+                "mcse": np.sqrt(_sum(own["mcse"] ** 2)),
+                "sum_z2": _sum(own["sum_z2"]),
+                "mean_z2": _sum(own["sum_z2"]) / len(mine),
+            }
+            if mine["observable"].nunique() == 1 and "accuracy" in own:
+                row["accuracy"] = _sum(own["accuracy"] * own["n_rows"]) / len(mine)
+            elif mine["observable"].nunique() == 1:
+                errors = (mine["observed"] - mine["predicted"])[mine["censored"] == 0]
+                row["rmse"] = np.sqrt(_sum(errors**2) / len(errors)) if len(errors) else np.nan
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """One row per mechanism, over all folds."""
+        return self._summary.copy()
+
+    @property
+    def comparison(self) -> pd.DataFrame:
+        """One row per metric and ordered pair, with a Student-t interval over all folds' units."""
+        summary = self.summary.set_index("mechanism")
+        reasons = [~summary["converged"], summary["n_unresolved"] > 0]
+        summary["unranked"] = np.select(reasons, ["did not converge", "has unresolved units"], "")
+        # A unit that is in several folds still counts once.
+        units = self.units.groupby(["mechanism", "unit"], sort=False, as_index=False).agg(
+            {"log_score": _sum, "sum_z2": _sum, "context": "first"}
+        )
+        points = self.points
+        if next(iter(self.folds.values())).study.context is None and "leave" not in self.scheme:
+            points["context"] = ""  # a fold drawn at random is no experimental condition
+        pairs = comparison(UnitScores(points, units), summary)[0]
+        if len(pairs):
+            pairs["note"] = [f"{note}; {_CAVEAT}" if note else _CAVEAT for note in pairs["note"]]
+        return pairs.assign(validation=self.label)
+
+    def __repr__(self) -> str:
+        table = self.summary.drop(columns="validation").to_string(index=False)
+        return f"Cross-validation, {self.scheme}. Every row also calibrated other folds.\n{table}"
+
+
+def cross_validate(
+    study: Study,
+    mechanisms: Mechanisms,
+    seed: int | None = 0,
+    store: StorePath = DEFAULT_STORE,
+    *,
+    folds: int | None = None,
+    by: str | None = None,
+    fold_seed: int = 0,
+    leave_out: str | None = None,
+    challenge: str | None = None,
+    same_units: bool = False,
+    budget: int = DEFAULT_BUDGET,
+    allow_unconverged: bool = False,
+    executor: Any = None,
+    progress: bool | None = None,
+    **sampling: Any,
+) -> CrossValidation:
+    """Score every calibration unit with a fit that left it out.
+
+    The study's own holdouts, if it has any, stay unread. Transforms are learnt again in each
+    fold, and no fold is scored until all are fitted. Other arguments are those of `assess`.
+
+    Parameters
+    ----------
+    folds, by, fold_seed
+        Grouped K-fold: the values of ``by`` (the unit, by default) are shared among ``folds``
+        (5, by default) at random. ``seed`` does not change the folds.
+    leave_out, challenge, same_units
+        Leave one condition out: a fold for each value of this column. By default ``challenge``
+        is worked out for each fold. ``same_units=True`` allows units with several values.
+    """
+    require_study(study)
+    check_scoring(budget, executor)
+    if (leave_out is None and (challenge or same_units)) or (
+        leave_out is not None and (folds is not None or by is not None)
+    ):
+        raise DataError(
+            "The arguments mix two kinds of cross-validation.\n"
+            "Give folds= and by=, or else leave_out= with challenge= and same_units=."
+        )
+    if leave_out is None:
+        holdouts = folding.grouped(study, 5 if folds is None else folds, by, fold_seed)
+        scheme = f"{len(holdouts)} folds grouped by {by or study.unit}"
+    else:
+        holdouts = folding.leaving_out(study, leave_out, challenge, same_units)
+        scheme = f"leave one {leave_out} out"
+    studies = [folding.split(study, holdout) for holdout in holdouts]
+    sampler = Sampler(**sampling)
+    fits = fit_each(
+        studies, mechanisms, seed, store, sampler, allow_unconverged, executor, progress
+    )
+
+    results = {}
+    for i, fit in enumerate(fits):
+        name = fit.study.holdouts[-1].name
+        forecast = replace(fit, study=revealing(fit.study, name)).predict()
+        fold = f"{scheme}, fold {i + 1} of {len(fits)}"
+        results[name] = forecast.assessed(..., budget, executor, progress, fold)
+    return CrossValidation(scheme, results)

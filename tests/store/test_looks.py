@@ -1,0 +1,160 @@
+"""The status of a look, through the public interface."""
+
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from store.studies import HIGH, MIDDLE, line, status, study, table
+
+import heldout as ho
+
+A, B = {"m": line(0.5)}, {"m": line(0.6)}
+
+
+@pytest.fixture
+def look():
+    """Scores as far as the record, which is all that decides a status."""
+
+    def scored(own=None, mechanisms=A, forecast=None, seed=0, **options):
+        forecast = forecast or ho.fit(own or study(), mechanisms, seed, draws=100).predict()
+        with mock.patch.object(ho.Assessment, "of", lambda _, looks, *rest: looks):
+            (found,) = forecast.score(mechanisms=mechanisms, **options).values()
+        return found
+
+    return scored
+
+
+def test_a_changed_plan_is_development_and_the_first_plan_stays_independent():
+    runs = [(A, 0), (A, 1), (B, 0), (A, 2), (B, 0)]
+    results = [ho.assess(study(), plan, seed, draws=100) for plan, seed in runs]
+    expected = ["independent", "independent", "development", "independent", "development"]
+    assert [status(result) for result in results] == expected
+    assert results[2].looks["high"]["changed"] == ['a change to mechanism "m"']
+    assert "1 other plan" in results[3].looks["high"]["reason"]
+    history = ho.history()
+    assert history["status"].tolist() == expected
+    assert history["plan"].tolist() == [result.forecast.plan.fingerprint for result in results]
+    results[2].save("result.nc")
+    assert ho.load("result.nc").looks == results[2].looks
+
+
+def test_without_a_store_nothing_is_written_or_claimed():
+    assert status(ho.assess(study(), A, store=None, draws=100)) == "unrecorded"
+    assert not os.listdir()
+    with pytest.raises(ho.DataError, match="no store"):
+        ho.history()
+
+
+def test_disguises_and_subsets_hide_nothing_and_untouched_outcomes_are_independent(look):
+    look()
+    frame = table().sample(frac=1, random_state=0).rename(columns={"y": "v", "animal": "mouse"})
+    disguised = study(frame.assign(cage=1), replace(HIGH, name="new"), outcome="v", unit="mouse")
+    assert look(disguised)["status"] == "independent"
+    assert look(disguised, B)["status"] == "development"
+    subset = look(study(holdout=ho.Holdout.of_units("one", [4, 5])))
+    assert (subset["status"], subset["n_seen"], subset["n_rows"]) == ("development", 2, 4)
+    untouched = look(study(holdout=MIDDLE), B)
+    assert (untouched["status"], untouched["n_seen"]) == ("independent", 0)
+    assert "calibration data in an earlier look" in untouched["reason"]
+    assert look(study(table(seed=1)), B)["status"] == "independent"
+
+
+def test_binary_studies_of_one_design_share_a_store(look):
+    def binary(seed):
+        outcomes = np.random.default_rng(seed).integers(0, 2, 32)
+        return study(table().assign(y=outcomes), noise=ho.Bernoulli())
+
+    assert {look(binary(seed), {"m": lambda _: 0.5})["status"] for seed in range(4)} == {
+        "independent"
+    }
+    assert look(binary(2), {"m": lambda _: 0.6})["status"] == "development"
+
+
+def test_more_outcomes_may_arrive_but_none_may_be_withdrawn(look):
+    def without(*rows):
+        return study(table().assign(y=lambda t: t["y"].mask(t.index.isin(rows))))
+
+    found = [look(own)["status"] for own in (without(6, 7), without(), without(6, 7), without(14))]
+    assert found == ["independent", "independent", "independent", "development"]
+    assert look(without(14))["status"] == "development"
+
+
+def test_only_a_forecast_made_before_the_outcomes_and_before_any_look_is_exempt(look):
+    future = study(table().assign(y=lambda t: t["y"].where(t["dose"] < 8)))
+    early, unshown = ho.fit(future, B).predict(), ho.fit(study(), {"m": line(0.7)}).predict()
+    assert ho.history().empty
+    look()
+    late = ho.fit(future, {"m": line(0.8)}).predict()
+    assert look(None, B, early, data=table())["status"] == "independent"
+    assert look(None, {"m": line(0.7)}, unshown)["status"] == "development"
+    assert look(None, {"m": line(0.8)}, late, data=table())["status"] == "development"
+
+
+def test_a_saved_forecast_is_recorded_at_home_and_where_it_is_scored(look, tmp_path, monkeypatch):
+    def go(name):
+        (tmp_path / name).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / name)
+
+    go("home")
+    ho.fit(study(), A, draws=100).predict().save(tmp_path / "a.nc")
+    go("away")
+    assert look(None, A, ho.load(tmp_path / "a.nc"), data=table())["status"] == "independent"
+    assert look(None, B)["status"] == "development"
+    go("home")
+    assert len(ho.history()) == 1
+    assert look(None, B)["status"] == "development"
+    ho.fit(study(), B, draws=100).predict().save(tmp_path / "b.nc")
+
+    go("elsewhere")
+    shutil.move(tmp_path / "home", tmp_path / "moved")
+    saved = ho.load(tmp_path / "b.nc")
+    assert look(None, B, saved, data=table())["status"] == "unrecorded"
+    assert not (tmp_path / "home").exists()
+    there = tmp_path / "moved" / ".heldout"
+    assert look(None, B, saved, data=table(), store=there)["status"] == "development"
+
+
+def test_a_saved_forecast_needs_its_own_mechanisms_and_a_refusal_is_no_look():
+    ho.fit(study(), A, draws=100).predict().save("a.nc")
+    for given, words in ((None, "none of your code"), (B, "not the one"), ({"x": A["m"]}, "names")):
+        with pytest.raises(ho.DataError, match=words):
+            ho.load("a.nc").score(table(), given)
+    assert ho.history().empty
+
+
+def test_choosing_on_one_holdout_leaves_the_other_unread():
+    rivals = {"good": line(0.5), "poor": line(0.9)}
+
+    def choose(frame):
+        forecast = ho.fit(study(frame, [MIDDLE, HIGH]), rivals, draws=100).predict()
+        return forecast, forecast.score(holdouts="middle")
+
+    forecast, first = choose(table())
+    assert ho.history()["holdout"].tolist() == ["middle"]
+    altered = table().assign(y=lambda t: t["y"] + 100 * (t["dose"] == 8))
+    other = choose(altered)[1]
+    assert all(first.tables[name].equals(other.tables[name]) for name in first.tables)
+    assert len(list(Path(".heldout/rows").iterdir())) == 1
+    first.save("first.nc")
+    assert np.isnan(ho.load("first.nc").study.y[table()["dose"] == 8]).all()
+
+    second = forecast.score(holdouts="high", only="good")
+    assert status(second) == "independent"
+    assert set(second.points["mechanism"] + second.points["holdout"]) == {"goodhigh"}
+    assert status(forecast.score(holdouts="high", only="poor")) == "development"
+    with pytest.raises(ho.DataError, match="did you mean 'high'"):
+        forecast.score(holdouts="hihg")
+
+
+def test_the_look_is_on_disk_before_any_score_exists():
+    forecast = ho.fit(study(), A, draws=100).predict()
+    with (
+        mock.patch.object(ho.Assessment, "of", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        forecast.score()
+    assert len(ho.history()) == 1
