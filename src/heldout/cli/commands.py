@@ -107,10 +107,16 @@ def _keep_forecast(forecast: Any, name: str, args: Namespace) -> None:
 
 
 def _assess(study: Any, mechanisms: Any, name: str, args: Namespace) -> bool:
+    from heldout.stages.forecast import check_scoring, chosen
+
     read_judgements(args.judgements, mechanisms if isinstance(mechanisms, Mapping) else ())
     sampling = _given(args, "draws", "tune", "attempts", "target_accept", "allow_unconverged")
     scoring = {"holdouts": args.score, "only": args.only} | _given(args, "budget")
+    if isinstance(study, ho.Study) and isinstance(mechanisms, Mapping):
+        chosen(args.score, list(study.held_out), "holdout")
+        chosen(args.only, list(mechanisms), "mechanism")
     with _executor(args.scheduler) as executor:
+        check_scoring(args.budget or 0, executor)
         if args.forecast:
             forecast = _saved_forecast(args.forecast)
             scoring |= {"data": study, "mechanisms": mechanisms}

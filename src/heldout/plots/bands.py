@@ -142,15 +142,18 @@ def _draw_panel(
         x = axis.positions[rows]
         steady = x == axis.steady
         axis.apply(ax)
-    if is_binary := layout.is_binary(study, study.observables[rows[0]]):
-        band = np.broadcast_to(predicted, band.shape)
+    is_binary = layout.is_binary(study, study.observables[rows[0]])
     units = study.inputs[study.unit].cat.codes.to_numpy()[rows]
     seen = study.calibration[rows]
     if seen.all():
         ax.set_facecolor(style.SHADE)
     for side, ink in ((seen, GREY), (~seen, INK)):
         for own in (side & ~steady & np.isfinite(x), side & steady):
-            if own.any():
+            if own.any() and is_binary:
+                groups = layout.bins(x[own], 40)
+                means = [(x[own][g].mean(), predicted[rows[own]][g].mean()) for g in groups]
+                ax.plot(*np.transpose(means), ".-" if len(means) < 4 else "-", color=colour)
+            elif own.any():
                 _draw_band(ax, x[own], band[:, rows[own]], units[own], colour, log)
         own = side & ~np.isnan(study.y[rows])
         y = study.y[rows[own]]
@@ -218,8 +221,11 @@ def forecasts(
 
     log, binary = layout.is_multiplicative(study, observable), layout.is_binary(study, observable)
     curves = {name: _curves(result, forecast, name) for name in names}
-    ends = np.concatenate([band[[0, -1]][:, rows].ravel() for band, _ in curves.values()])
-    limits = (-0.1, 1.1) if binary else style.data_range(study.y[rows], ends, log)
+    ends = np.vstack([band[[0, -1]] for band, _ in curves.values()])
+    whole = (-0.1, 1.1) if binary else style.data_range(study.y[rows], ends[:, rows], log)
+    limits = [style.data_range(study.y[p.rows], ends[:, p.rows], log) for p in found]
+    # One scale lets conditions be compared, unless it would flatten some of them.
+    shared = log or binary or min(np.ptp(limits, axis=1)) > 0.12 * np.ptp(whole)
     for position in range(blocks * across):
         block, place = divmod(position, across)
         stack = axes[block * len(names) : (block + 1) * len(names), place]
@@ -227,9 +233,9 @@ def forecasts(
             if position >= len(found):
                 ax.remove()
                 continue
-            style.set_range(ax, "y", limits, log)
+            style.set_range(ax, "y", whole if shared else limits[position], log)
             _draw_panel(ax, study, found[position].rows, axis, curves[name], colour, log)
-            ax.tick_params(labelleft=place == 0, labelbottom=ax is stack[-1])
+            ax.tick_params(labelleft=place == 0 or not shared, labelbottom=ax is stack[-1])
             if place == 0:
                 ax.set_ylabel(text(name, 16, 2), weight="bold")
         if position < len(found):

@@ -26,12 +26,12 @@ def pit_ecdf(result: "Assessment", holdout: str | None = None) -> Figure:
     table, colour = layout.of_holdout(result, "pit_ecdf", holdout), colours(result)
     verdicts = layout.of_holdout(result, "summary", holdout).set_index("mechanism")["uncertainty"]
     groups = table.groupby("mechanism", sort=False)
-    figure, axes = style.wrapped(len(groups), 1.9)
+    figure, axes = style.squares(len(groups))
     for ax, (name, own) in zip(axes, groups, strict=True):
         ax.fill_between(own["pit"], own["lower"], own["upper"], color=FAINT, alpha=0.7, lw=0)
         ax.plot([0, 1], [0, 1], color=INK, linewidth=0.7)
-        ax.plot(own["pit"], own["ecdf"], color=colour[name], linewidth=1.8, clip_on=False)
-        ax.set(xlim=(0, 1), ylim=(0, 1), title=f"{text(name, 28)}\n{verdicts[name]}", box_aspect=1)
+        ax.plot(own["pit"], own["ecdf"], color=colour[name], linewidth=1.8)
+        ax.set(xlim=(0, 1), ylim=(-0.02, 1.02), title=f"{text(name, 26)}\n{verdicts[name]}")
     figure.supxlabel("PIT: the forecast's chance of a lower outcome")
     figure.supylabel("share of rows at or below")
     style.legend(figure, [style.key("ideal", lw=0.7), Patch(color=FAINT, label="95% envelope")])
@@ -67,6 +67,11 @@ def coverage(result: "Assessment", holdout: str | None = None) -> Figure:
 def variance(result: "Assessment", holdout: str | None = None) -> Figure:
     """The shares of forecast variance due to noise, individuals and parameters."""
     table = layout.of_holdout(result, "variance", holdout)
+    # A bare mean and SD do not say where their spread comes from.
+    split = [
+        "replicate" in result.parts[key]
+        for key in map(tuple, table[["mechanism", "holdout"]].values)
+    ]
     names = table["mechanism"]
     if table["observable"].nunique() > 1:
         names = names + ", " + table["observable"]
@@ -76,7 +81,7 @@ def variance(result: "Assessment", holdout: str | None = None) -> Figure:
     start = np.zeros(len(table))
     sources = {"noise": (FAINT, INK), "individuals": ("#9aa2ac", INK), "parameters": (INK, "white")}
     for source, (fill, ink) in sources.items():
-        share = 100 * table[source].fillna(0).to_numpy(float)
+        share = 100 * table[source].fillna(0).to_numpy(float) * split
         bars = ax.barh(range(len(table)), share, 0.75, start, color=fill)
         words = [f"{value:.0f}%" * bool(value >= 6) for value in share]
         ax.bar_label(bars, words, label_type="center", color=ink, size=7.5)
@@ -95,13 +100,13 @@ def reliability(result: "Assessment", holdout: str | None = None, observable: An
     table, colour = layout.of_holdout(result, "reliability", holdout), colours(result)
     observable = layout.choose("observable", observable, table["observable"].unique())
     groups = table[table["observable"] == observable].groupby("mechanism", sort=False)
-    figure, axes = style.wrapped(len(groups), 2.2)
+    figure, axes = style.squares(len(groups))
     for ax, (name, own) in zip(axes, groups, strict=True):
         ax.plot([0, 1], [0, 1], color=INK, linewidth=0.7)
         ax.axvline(result.study.threshold, color=GREY, linewidth=0.7, linestyle=":")
         ax.vlines(own["predicted"], own["lower"], own["upper"], colour[name], alpha=0.6)
         ax.plot(own["predicted"], own["observed"], "o-", color=colour[name], ms=4, lw=0.8)
-        ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), box_aspect=1)
+        ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
         ax.set_title(text(name, 28), weight="bold")
     figure.supxlabel(f"forecast probability of {text(observable, 30)}")
     figure.supylabel("observed frequency")

@@ -88,12 +88,12 @@ def course_column(study: "Study", rows: np.ndarray) -> str | None:
     """What to draw curves against: the time, the dose, or the one input that units repeat over."""
     if found := time_column(study, rows):
         return found
-    within = study.inputs.loc[rows, _numeric(study, rows)].groupby(
-        study.inputs[study.unit].cat.codes[rows]
-    )
-    varying = [name for name, most in within.nunique().max().items() if most > 1]
-    along = along_column(study, rows)
-    return str(varying[0]) if len(varying) == 1 else along
+    units = [study.inputs[study.unit].cat.codes[rows], study.observables[rows]]
+    within = study.inputs.loc[rows, _numeric(study, rows)].groupby(units)
+    distinct = within.nunique()
+    # A covariate, such as a cage's size, also varies within a family, but it repeats.
+    steps = distinct.columns[(distinct.sum() >= 0.8 * rows.sum()) & (distinct.max() > 1)]
+    return str(steps[0]) if len(steps) == 1 else along_column(study, rows)
 
 
 def column(study: "Study", name: str) -> pd.Series:
@@ -123,7 +123,7 @@ class Axis:
         style.set_range(ax, "x", self.limits, self.log)
         if self.steady is not None:
             low, high = self.limits
-            ticks = ticker.MaxNLocator(3).tick_values(low, high)
+            ticks = ticker.MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(low, high)
             ticks = [t for t in ticks if low <= t <= self.steady - 0.15 * (high - low)]
             ax.set_xticks([*ticks, self.steady], [*map(style.tick, ticks), "steady\nstate"])
 

@@ -33,27 +33,36 @@ def observed_predicted(
     )
     limits = style.data_range(points["observed"].to_numpy(), points["predicted"].to_numpy(), log)
     groups = points.groupby("mechanism", sort=False)
-    figure, axes = style.wrapped(len(groups), 2.2)
-    line = np.array(limits)
+    figure, axes = style.squares(len(groups))
+    line, beyond = np.array(limits), False
     for ax, (name, own) in zip(axes, groups, strict=True):
         predicted = own["predicted"].to_numpy()
         ax.plot(line, line, color=INK, linewidth=0.7)
         for fold in (0.5, 2) if log else ():
             ax.plot(line, fold * line, ":", color=GREY, linewidth=0.7)
+        observed, inside = own["observed"].to_numpy(), predicted == np.clip(predicted, *limits)
         style.marks(
-            ax, predicted, own["observed"].to_numpy(), own["censored"].to_numpy(), colour[name]
+            ax,
+            predicted[inside],
+            observed[inside],
+            own["censored"].to_numpy()[inside],
+            colour[name],
         )
-        if hidden := int((~((predicted >= limits[0]) & (predicted <= limits[1]))).sum()):
-            style.corner(ax, f"{hidden:,} off the axis or failed")
+        if off := layout.evenly(np.flatnonzero(~inside & ~np.isnan(predicted)).tolist(), 300):
+            edge = np.clip(predicted[off], *limits)
+            ax.plot(edge, observed[off], "x", color=colour[name], ms=3.5, mew=0.7, clip_on=False)
+            beyond = True
+        if failed := np.isnan(predicted).sum():
+            style.corner(ax, f"{failed:,} without a prediction", bottom=True)
         for side in "xy":
             style.set_range(ax, side, limits, log)
-        ax.set_box_aspect(1)
         ax.set_title(text(name, 28), weight="bold")
     label = text(layout.outcome_label(study, observable), 24)
     figure.supxlabel(f"predicted {label}")
     figure.supylabel(f"observed {label}")
     keys = [style.key("equal", linewidth=0.7), style.key("twofold", GREY, linestyle=":")]
-    style.legend(figure, keys[: 1 + log] + style.censoring_keys(points["censored"].to_numpy()))
+    keys = keys[: 1 + log] + [style.key("predicted off the axis", marker="x")] * beyond
+    style.legend(figure, keys + style.censoring_keys(points["censored"].to_numpy()))
     return figure
 
 
@@ -80,7 +89,7 @@ def _draw_residuals(
     style.marks(ax, (x + spread)[~beyond], value[~beyond], censored[~beyond], colour)
     edge = layout.evenly(np.flatnonzero(beyond).tolist(), 300)
     ax.plot((x + spread)[edge], _REACH * np.sign(value[edge]), "x", color=colour, ms=3.5, mew=0.7)
-    groups = layout.bins(x, len(x) if discrete else int(np.clip(len(x) // 8, 1, 12)))
+    groups = layout.bins(x, len(x) if discrete else int(np.clip(len(x) // 4, 2, 12)))
     at = [np.median(x[own]) for own in groups]
     middle = np.clip([np.median(np.clip(value[own], -99, 99)) for own in groups], -_REACH, _REACH)
     ax.plot(at, middle, "_" if discrete else "-", color=INK, lw=1, ms=11, mew=1.2, zorder=5)
@@ -114,7 +123,9 @@ def residuals(
         points.groupby("mechanism", sort=False),
         colours(result),
     )
-    figure, axes = style.panels(len(groups), len(columns), 1.35, sharey=True)
+    figure, axes = style.panels(
+        len(groups), len(columns), 1.3 if len(groups) < 3 else 1.1, sharey=True
+    )
     figure.set_figwidth(style.WIDTH)
     for stack, name in zip(axes.T, columns, strict=True):
         of_forecast = name == "predicted" and name not in study.inputs
@@ -127,7 +138,8 @@ def residuals(
                 x = levels.get_indexer(labels(values)[own["row"]]).astype(float)
                 style.category_axis(ax, "x", levels, 16)
             elif of_forecast:
-                axis = layout.Axis.of(values, np.ones(len(values), bool), True)
+                log = all(layout.is_multiplicative(study, o) for o in points["observable"].unique())
+                axis = layout.Axis.of(values, np.isfinite(values.to_numpy()), log)
                 x = axis.positions[values.index.get_indexer(own.index)]
             else:
                 axis = layout.Axis.of(values, rows, name != layout.time_column(study, rows))

@@ -75,7 +75,7 @@ def calibration_fit(result: "Assessment", holdout: str | None = None) -> Figure:
     held = _held_out_gaps(result, holdout)
     fitted = result.tables["calibration_fit"].set_index("mechanism").reindex(held["mechanism"])
     words = np.select(
-        [fitted["n_rows"].isna(), fitted["difference"] == 0], ["elsewhere", "first"], ""
+        [fitted["n_rows"].isna(), fitted["difference"] == 0], ["not fitted", "first"], ""
     )
     figure, axes = style.panels(1, 2, 0.23 * len(held) + 0.1)
     left, right = axes[0]
@@ -103,8 +103,8 @@ def _draw_differences(ax: Axes, d: np.ndarray, y: np.ndarray, colour: str) -> No
         ax.hlines(y[shown], 0, d[shown], colour, linewidth=1.2 if few else 0.5, alpha=0.6)
     ax.plot(d[shown], y[shown], "o", color=colour, ms=4 if few else 2, rasterized=len(d) > 600)
     for edge, sign, marker in zip(limits, (-1, 1), "<>", strict=True):
-        at = layout.evenly(y[d == sign * np.inf].tolist(), 300)
-        ax.plot([edge] * len(at), at, marker, color=colour, markersize=5, clip_on=False)
+        if at := layout.evenly(y[d == sign * np.inf].tolist(), 300):
+            ax.plot([edge] * len(at), at, marker, color=colour, markersize=5, clip_on=False)
     odd = {"infinite": np.isinf(d).sum(), "without a value": np.isnan(d).sum()}
     if words := ", ".join(f"{n:,} {word}" for word, n in odd.items() if n):
         style.corner(ax, words)
@@ -135,13 +135,15 @@ def unit_differences(
     y = np.argsort(np.lexsort((gaps[rivals[0]].to_numpy(), codes)))
     names = base.index[np.argsort(y)]
 
-    figure, axes = style.wrapped(len(rivals), np.clip(0.15 * len(y) + 0.3, 0.9, 3.6), sharey=True)
+    figure, axes = style.wrapped(
+        len(rivals), max(0.14 * len(y) + 0.3, 0.9) if len(y) <= _NAMED_UNITS else 2.4, sharey=True
+    )
     figure.set_figwidth(style.WIDTH)
     sizes = np.bincount(codes)
     grouped = 1 < len(contexts) < len(y)
     for ax, name in zip(axes, rivals, strict=True):
         _draw_differences(ax, gaps[name].to_numpy(float), y, colour[name])
-        ax.set_title(f"{text(name, 22)} − {text(reference, 22)}", weight="bold")
+        ax.set_title(text(name, 26), weight="bold")
         for stop in np.cumsum(sizes)[:-1] if grouped else ():
             ax.axhline(stop - 0.5, color=style.FAINT, linewidth=0.7)
     for middle, context in zip(np.cumsum(sizes) - (sizes + 1) / 2, contexts, strict=True):
@@ -155,7 +157,7 @@ def unit_differences(
     else:
         axes[0].set(yticks=[], ylim=(1.01 * len(y), -0.01 * len(y) - 1))
         figure.supylabel(f"{len(y):,} units ({text(result.study.unit, 20)}), sorted")
-    figure.supxlabel(f"difference in log score, nats (← {text(reference, 30)} forecast better)")
+    figure.supxlabel(f"log score minus that of {text(reference, 30)}, in nats (← forecast worse)")
     return figure
 
 

@@ -94,6 +94,14 @@ def wrapped(count: int, height: float, most: int = 4, **sharing: Any) -> tuple[F
     return figure, list(axes.flat[:count])
 
 
+def squares(count: int) -> tuple[Figure, list[Axes]]:
+    """`wrapped` axes that are about as wide as they are tall."""
+    columns = -(-count // -(-count // 4))
+    figure, axes = wrapped(count, 2.0 if columns < 4 else 1.6)
+    figure.set_figwidth(min(WIDTH, 0.6 + 2.25 * columns))
+    return figure, axes
+
+
 def tidy(ax: Axes) -> None:
     ax.tick_params(labelsize=7.5, length=2.5, width=0.6, color=GREY, labelcolor=INK, pad=2)
     for axis in (ax.xaxis, ax.yaxis):

@@ -17,7 +17,7 @@ _REPLICATES = "the share of joint replicates of the forecast in which it is at l
 
 _LABELS = {
     "mechanism": "Mechanism",
-    "rival": "Rival",
+    "rival": "Closest rival",
     "truth": "If the truth is",
     "holdout": "Holdout",
     "observable": "Observable",
@@ -231,11 +231,8 @@ COLUMNS |= {
         "How far the true mechanism's log score would lead the rival's, on average. It is found "
         "from the forecasts alone.",
     ),
-    "chance_pair": Column(
-        "Chance to lead it", "share", "probability", "That the true mechanism would lead the rival."
-    ),
     "chance": Column(
-        "Chance to be first", "share", "probability", "That the true mechanism would lead all."
+        "Chance to be first", "share", "probability", "The chance that the truth would rank first."
     ),
     "elpd_loo": Column(
         "Calibration PSIS-LOO",

@@ -51,15 +51,18 @@ def _shown(result: "Assessment", *columns: str) -> list[str]:
 
 def forecasts(result: "Assessment") -> list[Block]:
     names, note = _drawn(result.study.noise, "observable", "forecasts")
-    words = (
-        "Each row is one mechanism. Shaded panels were fitted, so agreement there is no test. "
-        "A band pools the forecasts of the units in its panel, and includes measurement noise."
-    )
-    figures: list[Block] = [
-        Picture("forecasts", f"Forecasts of {name}. {words * (i == 0)}", {"observable": name})
-        for i, name in enumerate(names)
-    ]
-    return figures + note
+    found: list[Block] = []
+    for name in names:
+        words = f"Forecasts of {name}, a row for each mechanism."
+        if not found:
+            words += " Shaded panels were fitted, so agreement there is no test."
+            words += (
+                " Outcomes of 0 and 1 are spread a little to show their number."
+                if layout.is_binary(result.study, name)
+                else " A band pools the units in its panel, and includes measurement noise."
+            )
+        found.append(Picture("forecasts", words, {"observable": name}))
+    return found + note
 
 
 def _with_intervals(result: "Assessment", holdout: str) -> pd.DataFrame:
@@ -86,7 +89,10 @@ def errors(result: "Assessment", holdout: str) -> list[Block]:
         f"Errors are never pooled across observables. {intervals}",
     )
     if study.challenges[holdout]["challenge"] == "new_individuals":
-        found += table(rows[~binary], _shown(result, "mse", "log_score_per_row"))
+        squared = {"mse": "MSE (that unit squared)"}
+        found += table(
+            rows[~binary], _shown(result, "measured_in", "mse", "log_score_per_row"), "", squared
+        )
     found += table(
         rows[binary],
         _shown(result, "log_score_per_row", "brier", "auc", "accuracy"),
@@ -119,7 +125,7 @@ def residuals(result: "Assessment", holdout: str) -> list[Block]:
     for name in rows["mechanism"]:
         own = tested[tested["mechanism"] == name]
         texts = list(own[own["found"]].sort_values("p_adjusted", kind="stable")["text"])
-        texts = texts[:8] + [f"The table `findings` has {len(texts) - 8} more."] * (len(texts) > 8)
+        texts = texts[:6] + [f"The table `findings` has {len(texts) - 6} more."] * (len(texts) > 6)
         none = f"None of {len(own)} checks found a fault." if len(own) else "It was not checked."
         lines.append((name, " ".join(texts) or none))
     words = (
@@ -147,7 +153,9 @@ def _pairs(result: "Assessment", name: str, holdout: str) -> pd.DataFrame:
     gaps = zip(kinds, *rows[["difference", "lower", "upper"]].values.T, strict=True)
     return rows.assign(
         difference=[with_interval(*gap) for gap in gaps],
-        units_better=[f"{a:.0f} of {b:.0f}" for a, b in rows[["units_better", "n_units"]].values],
+        units_better=(
+            rows["units_better"].astype(str) + " of " + rows["n_units"].astype(str)
+        ).where(rows["difference"].notna()),
     )
 
 
@@ -157,14 +165,16 @@ def differences(result: "Assessment", holdout: str) -> list[Block]:
         return [Text("There is one mechanism, and so no comparison.", "note")]
     first, pairs = standings["mechanism"].iloc[0], _pairs(result, "comparison", holdout)
     words = (
-        f"Each unit's log score, minus its score under {first}. A lead that one or two units "
+        f"Each unit's log score, minus its score under “{first}”. A lead that one or two units "
         "carry is weaker than one that all share."
+        + " Each panel has its own scale."
+        * (len(standings) > 2)
     )
     found: list[Block] = [Picture("unit_differences", words, {"holdout": holdout})]
     found += table(
         pairs.assign(metric=pairs["metric"].map(METRICS)),
         ["metric", *_shown(result, "difference", "units_better", "note")],
-        f"Each mechanism minus {first}. A negative difference in log score favours {first}, as "
+        f"Each mechanism minus “{first}”. A negative difference in log score favours “{first}”, as "
         "does a positive one in the other scores.",
     )
     contexts = _pairs(result, "comparison_by_context", holdout)
@@ -173,7 +183,7 @@ def differences(result: "Assessment", holdout: str) -> list[Block]:
         found += table(
             contexts,
             ["mechanism", "context", "difference", "units_better"],
-            f"The difference in {METRICS[result.study.primary]} from {first}, in each context.",
+            f"The difference in {METRICS[result.study.primary]} from “{first}”, in each context.",
         )
     weights = standings.dropna(subset="stacking_weight")
     if len(weights) > 1:
@@ -184,8 +194,8 @@ def differences(result: "Assessment", holdout: str) -> list[Block]:
     power = power[power["holdout"] == holdout]
     notes = power["note"].unique()
     return found + table(
-        power,
-        ["truth", "rival", "expected_gap", "chance_pair", "chance"],
+        power.sort_values("expected_gap", kind="stable").drop_duplicates("truth").sort_index(),
+        ["truth", "rival", "expected_gap", "chance"],
         " ".join(
             ["How well this holdout could tell the rivals apart, from the forecasts.", *notes]
         ),
@@ -205,9 +215,12 @@ def _vpc(result: "Assessment", holdout: str) -> list[Block]:
 
 def uncertainty(result: "Assessment", holdout: str) -> list[Block]:
     rows = views.rows_for(result, "coverage", holdout)
-    wide = rows.pivot_table(
-        ["coverage", "width"], ["mechanism", "observable"], "level", dropna=False, sort=False
+    binary = [layout.is_binary(result.study, name) for name in rows["observable"]]
+    rows = rows.assign(width=rows["width"].mask(binary))
+    wide = rows.pivot(
+        index=["mechanism", "observable"], columns="level", values=["coverage", "width"]
     )
+    wide = wide.reindex(pd.MultiIndex.from_frame(rows[["mechanism", "observable"]]).unique())
     wide.columns = [f"{figure}_{level:g}" for figure, level in wide.columns]
     words = (
         "Are the intervals honest? A curve that leaves the envelope is flatter than the diagonal "

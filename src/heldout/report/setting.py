@@ -86,18 +86,21 @@ def _balance(rows: pd.DataFrame) -> list[Block]:
 def data(result: "Assessment") -> list[Block]:
     study = result.study
     counts = study.counts
-    counts = counts.loc[:, counts.any()].rename_axis("part").reset_index()
+    order = dict.fromkeys(["units", "rows", "observations", "censored", *counts])
+    counts = counts[[name for name in order if counts[name].any()]].reset_index(names="part")
     found = table(
         counts,
         counts.columns,
-        f"A unit is one {study.unit}. Calibration outcomes went into the fit, and held-out ones "
-        "into the scores. Rows in the columns after those were not fitted or scored.",
+        f"Units are told apart by {study.unit}. Calibration outcomes went into the fit, and "
+        "held-out ones into the scores. Any other row was neither fitted nor scored.",
     )
     observables = result.tables["observables"].drop_duplicates(["holdout", "observable"])
     used = observables[["n_rows", "n_measured", "n_fold"]]
+    binary = observables["threshold"].notna()
+    used = used.assign(**{name: used[name].mask(binary) for name in ("n_measured", "n_fold")})
     if study.observable or (used.nunique(axis=1) > 1).any():
         found += table(
-            observables.assign(n_fold=used["n_fold"].replace(0, np.nan)),
+            observables.assign(**used),
             ["holdout", "observable", *used],
             "Log scores, z and coverage use every scored row. Errors of the prediction leave out "
             "censored rows, and fold errors also leave out outcomes that are not positive.",

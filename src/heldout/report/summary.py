@@ -46,12 +46,22 @@ def headline(result: "Assessment", holdout: str) -> str:
     return words + "."
 
 
+def _status(result: "Assessment", holdout: str) -> Text:
+    look, summary = result.looks[holdout], views.rows_for(result, "summary", holdout)
+    words, outside = look["reason"], summary["mechanism"][~summary["fitted_here"]]
+    if len(outside) and look["status"] == "independent":
+        words += f" The record does not cover what was forecast elsewhere: {listing(outside)}."
+    return Text(words, *_STATUS[look["status"]])
+
+
 def _ranking(result: "Assessment", holdout: str) -> list[Block]:
     study, rows = result.study, views.standings(result, holdout)
     compared = rows["difference"].notna().any()
     kind = "rmse" if study.primary == "squared_error" else "difference"
     gaps = [with_interval(kind, *own) for own in rows[["difference", "lower", "upper"]].values]
     rows["difference"] = ["first" * bool(compared), *gaps[1:]]
+    rows.loc[rows["rank"].isna(), "difference"] = "not ranked"
+    rows.loc[~rows["converged"], "difference"] = "did not converge"
     rows["log_score"] = (
         rows["log_score"].astype(object).mask(rows["n_unresolved"] > 0, "unresolved")
     )
@@ -106,6 +116,9 @@ def _cautions(result: "Assessment", holdout: str) -> list[str]:
                 f"{name}: the forecast depends on {listing(vague, 8)}, of which calibration "
                 "taught little, so it rests on the prior."
             )
+    for name, posterior in result.forecast.fit.posteriors.items():
+        if (modes := len(posterior.diagnostics.get("modes", ()))) > 1:
+            lines.append(f"{name}: its posterior has {modes} separate modes; see the diagnostics.")
     summary = views.rows_for(result, "summary", holdout)
     for name, failed in zip(summary["mechanism"], summary["failed"], strict=True):
         lines += [f"{name}: {100 * failed:.2g}% of draws gave no prediction."] * bool(failed > 0)
@@ -139,7 +152,9 @@ def _overview(result: "Assessment") -> list[Block]:
     if len(claims) < 2:
         return []
     rows = pd.DataFrame({"holdout": claims["holdout"]})
-    rows["status"] = [result.looks.get(name, {}).get("status", "") for name in rows["holdout"]]
+    rows["status"] = [
+        result.looks.get(name, {}).get("status", "unscored") for name in rows["holdout"]
+    ]
     rows["headline"] = [headline(result, name) for name in rows["holdout"]]
     return table(rows, rows.columns)
 
@@ -151,12 +166,11 @@ def blocks(result: "Assessment") -> list[Block]:
     scored = views.scored_holdouts(result)
     found += criteria_verdict(result) if len(scored) > 1 else []
     for holdout in scored:
-        look = result.looks[holdout]
         found += [
-            Heading(f"Holdout: {holdout}", look["status"]),
+            Heading(f"Holdout: {holdout}", result.looks[holdout]["status"]),
             Text(headline(result, holdout), "lead"),
+            _status(result, holdout),
             Text(views.rows_for(result, "claims", holdout)["text"].iloc[0]),
-            Text(look["reason"], *_STATUS[look["status"]]),
             *(criteria_verdict(result) if len(scored) == 1 else []),
             *_ranking(result, holdout),
         ]

@@ -1,0 +1,46 @@
+import pytest
+import report_studies
+
+
+@pytest.fixture(scope="session")
+def plain():
+    return report_studies.plain()
+
+
+@pytest.fixture(scope="session")
+def awkward():
+    return report_studies.awkward()
+
+
+@pytest.fixture(scope="session")
+def cohort():
+    return report_studies.cohort()
+
+
+@pytest.fixture(scope="session")
+def troubled():
+    return report_studies.troubled()
+
+
+@pytest.fixture(scope="session")
+def report_of(tmp_path_factory):
+    """Each result's report, written once."""
+    written = {}
+
+    def write(result):
+        if id(result) not in written:
+            written[id(result)] = result.report(tmp_path_factory.mktemp("page") / "report.html")
+        return written[id(result)]
+
+    return write
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a report's time, and these tests read only its words."""
+    from heldout.report import page
+
+    monkeypatch.setitem(page._templates().filters, "image", lambda _: {"source": "", "width": "0"})
+    page._templates().cache.clear()
+    yield
+    page._templates().cache.clear()
