@@ -5,7 +5,9 @@ import json
 import os
 import re
 import secrets
+import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -182,7 +184,10 @@ def write(tree: xr.DataTree, path: str | os.PathLike[str], kind: str) -> None:
     tree = tree.copy()
     tree.attrs = {**tree.attrs, "heldout_kind": kind, "format_version": FORMAT_VERSION}
     # HDF5 does not recover from a failed write, so it only ever writes to memory.
-    content = tree.to_netcdf(engine="h5netcdf")
+    # With a Dask client open, xarray would ask the cluster for a lock on that memory.
+    dask = sys.modules.get("dask")
+    with dask.config.set(scheduler="threads") if dask else nullcontext():
+        content = tree.to_netcdf(engine="h5netcdf")
     temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(6)}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
