@@ -104,3 +104,25 @@ def population(subjects):
     table = ho.regimen(POPULATION_TIMES, 100, "depot", every=24, doses=14, ids=range(subjects))
     typical = np.log([model(TWO_COMPARTMENTS).parameters[name] for name in POPULATION_NAMES])
     return table, typical[:, None] + np.random.default_rng(1).normal(0, 0.3, (5, subjects))
+
+
+def network(seed, n):
+    """Reversible bindings and conversions with rates over five decades."""
+    rng = np.random.default_rng(seed)
+    reactions = []
+    for _ in range(n):
+        a, b, c, d = rng.choice(n, 4, replace=False)
+        reactions += [([a, b], [c]), ([c], [a, b]), ([c], [d])]
+    rates, start = 10 ** rng.uniform(-2, 3, len(reactions)), rng.uniform(0.1, 2, n)
+    lines = [f"s{i} = {value}" for i, value in enumerate(start)]
+    change = np.zeros((n, len(reactions)))
+    for r, (used, made) in enumerate(reactions):
+        left, right = ([f"s{i}" for i in side] for side in (used, made))
+        lines += [f"{'+'.join(left)} -> {'+'.join(right)}; k{r}*{'*'.join(left)}"]
+        lines += [f"k{r} = {rates[r]}"]
+        change[used, r], change[made, r] = -1, 1
+
+    def rhs(t, y):
+        return change @ (rates * [y[used].prod() for used, _ in reactions])
+
+    return "\n".join(lines), rhs, start, rates

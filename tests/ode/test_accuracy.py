@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from ode import helpers
+from ode.helpers import check_gradient, events, jacobian, model, problem, simulate
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm, expm_frechet
 
 from heldout.ode.codegen import elimination
-from ode import helpers
-from ode.helpers import check_gradient, events, jacobian, model, problem, simulate
 
 
 def test_tmdd_value_and_gradient():
@@ -63,33 +63,11 @@ def test_stiff_van_der_pol():
     check_gradient(text, times, "x", {"mu": 1000.0}, within=1e-4)
 
 
-def network(seed, n):
-    """Reversible bindings and conversions with rates over five decades."""
-    rng = np.random.default_rng(seed)
-    reactions = []
-    for _ in range(n):
-        a, b, c, d = rng.choice(n, 4, replace=False)
-        reactions += [([a, b], [c]), ([c], [a, b]), ([c], [d])]
-    rates, start = 10 ** rng.uniform(-2, 3, len(reactions)), rng.uniform(0.1, 2, n)
-    lines = [f"s{i} = {value}" for i, value in enumerate(start)]
-    change = np.zeros((n, len(reactions)))
-    for r, (used, made) in enumerate(reactions):
-        left, right = ([f"s{i}" for i in side] for side in (used, made))
-        lines += [f"{'+'.join(left)} -> {'+'.join(right)}; k{r}*{'*'.join(left)}"]
-        lines += [f"k{r} = {rates[r]}"]
-        change[used, r], change[made, r] = -1, 1
-
-    def rhs(t, y):
-        return change @ (rates * [y[used].prod() for used, _ in reactions])
-
-    return "\n".join(lines), rhs, start, rates
-
-
 @pytest.mark.parametrize(("seed", "n", "looped"), [(1, 5, False), (2, 9, False), (3, 12, True)])
 def test_random_networks(seed, n, looped, monkeypatch):
     if looped:
         monkeypatch.setattr(elimination, "LARGEST_UNROLLED", 0)
-    text, rhs, start, rates = network(seed, n)
+    text, rhs, start, rates = helpers.network(seed, n)
     times = np.array([0.001, 0.01, 0.1, 0.3])
     expected = solve_ivp(rhs, (0, 0.3), start, "LSODA", times, rtol=1e-11, atol=1e-13).y
     found = model(text).simulate(events(*times), [f"s{i}" for i in range(n)])
@@ -159,6 +137,27 @@ def test_tangents_are_controlled_while_the_states_rest(effect):
     text = "x' = exp(e) - x^2; x = 1; e = 0"
     slope = jacobian(text, [3], "x", {"e": effect}).e[0]
     assert slope == pytest.approx((1 - np.exp(-6)) / 2, rel=2e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e-9, 1e9])
+def test_the_default_tolerance_suits_any_unit(unit):
+    table, times = helpers.tmdd_table(), helpers.TMDD_TIMES
+    expected = simulate(helpers.TMDD, table, "L + C", **helpers.TIGHT)
+    values = {"kon": 10 / unit, "ksyn": unit}
+    found = simulate(helpers.TMDD, table.assign(amt=table.amt * unit), "L + C", values)
+    assert_allclose(found / unit, expected, rtol=2e-5)
+    # A tiny concentration beside a large volume, and a baseline that builds up from nothing.
+    text = "v' = 0.01 * v; c' = u - c^2 / u; v = 300; c = 0; u = 1"
+    assert_allclose(simulate(text, times, "c / u", {"u": unit}), np.tanh(times), rtol=1e-4)
+    baseline = simulate("c' = u - c^2 / u; c = 0", [0], "c / u", {"u": unit}, equilibrate=True)
+    assert baseline[0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("power", "start"), [(0.5, 0), (0.5, 500), (7, 0), (7, 500)])
+def test_an_onset_from_nothing(power, start):
+    text = "x' = piecewise((time - s)^p, time > s, 0); x = 0; s = 0; p = 1"
+    found = simulate(text, [start + 1], "x", {"p": power, "s": start})
+    assert found[0] == pytest.approx(1 / (power + 1), rel=1e-5)
 
 
 def test_a_model_with_no_states():

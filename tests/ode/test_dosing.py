@@ -6,8 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-
-import heldout as ho
 from ode.helpers import (
     ORAL,
     ORAL_STEPPED,
@@ -18,6 +16,8 @@ from ode.helpers import (
     jacobian,
     simulate,
 )
+
+import heldout as ho
 
 both_paths = pytest.mark.parametrize("text", [ORAL, ORAL_STEPPED], ids=["exact", "stepped"])
 TURNOVER = "r' = kin - kout * r^2 * (1 + c); c' = -c; c = 0; r = 1; kin = 8; kout = 2"

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-import heldout as ho
 from ode import helpers
 from ode.helpers import ORAL, dose, problem, simulate
+
+import heldout as ho
 
 BLOW_UP = "x' = a * x^2; x = 1; a = 1"
 

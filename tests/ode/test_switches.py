@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from ode.helpers import check_gradient, dose, jacobian, model, problem, simulate
 
 import heldout as ho
 from heldout.ode.experiments import Experiment, Input, Measurement, Period, plan_experiments
 from heldout.ode.problem import Problem
-from ode.helpers import check_gradient, dose, jacobian, model, problem, simulate
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from ode.helpers import ORAL, SATURABLE, dose, events, model, simulate
 
 import heldout as ho
-from ode.helpers import ORAL, SATURABLE, dose, events, model, simulate
 
 IV = {"routes": {1: ho.Route("central")}}
 DECAY = "x' = -k * x; x = 1; k = 1"

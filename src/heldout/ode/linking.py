@@ -17,9 +17,9 @@ from heldout.ode.runtime.memory import EVENT, INDIVIDUAL, MODEL_FIELDS, SOLVER
 class Linked:
     """Owns every array whose address the native solver is given."""
 
-    def __init__(self, plan: Plan, rtol: float, atol: float, max_steps: int) -> None:
+    def __init__(self, plan: Plan, **settings: float) -> None:
         self._plan, self._compiled = plan, compiled(plan.formulas)
-        self._settings = {"rtol": rtol, "atol": atol, "max_steps": max_steps}
+        self._settings = settings
         model, system = self._compiled.equations, plan.formulas.system
         self._defaults = np.full(len(plan.formulas.parameters), np.nan)
         self._defaults[: len(system.defaults)] = system.defaults

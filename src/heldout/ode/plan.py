@@ -1,16 +1,28 @@
 """What to solve, as data: the formulas to compile, and one script of actions per individual."""
 
 import hashlib
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from heldout.ode.system import TIME, System
+
+
+def _unpickle(kind: type, stored: bytes) -> Any:
+    with sp.evaluate(False):
+        fields = pickle.loads(stored)
+    return kind(*fields)
+
+
+def verbatim(kind: type, *fields: Any) -> tuple[Any, ...]:
+    """A ``__reduce__`` result. SymPy would otherwise rewrite the expressions that it unpickles."""
+    return _unpickle, (kind, pickle.dumps(fields))
 
 
 class Input(NamedTuple):
@@ -39,6 +51,9 @@ class Formulas:
     outputs: tuple[sp.Expr, ...]
     assignments: tuple[tuple[tuple[sp.Symbol, sp.Expr], ...], ...] = ()
     routes: tuple[RouteFormulas, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return verbatim(Formulas, self.system, self.outputs, self.assignments, self.routes)
 
     def _key(self) -> tuple:
         return self.system.digest, self.outputs, self.assignments, self.routes

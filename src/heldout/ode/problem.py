@@ -21,6 +21,7 @@ from heldout.ode.runtime.memory import REPORT
 
 RTOL, ATOL, MAX_STEPS = 1e-6, 1e-9, 100_000
 TIGHTEST_RTOL = 1e-13
+_SMALLEST_SCALE = 1e-24  # a molecule, in moles
 
 _CAUSES = {
     Status.NOT_FINITE: (
@@ -83,11 +84,21 @@ class Solution:
 
 
 class Problem:
-    """Each step's error is kept below ``atol + rtol * |state|``, for the tangents too."""
+    """Each step's error is kept below ``atol + rtol * |state|``, for the tangents too.
+
+    Without `atol` it is `ATOL`, and `scaled`: for a state that has stayed below 1 it is multiplied
+    by that state's peak, so that a model in molar units is solved as well as one in nanomolar.
+    """
 
     def __init__(
-        self, plan: Plan, rtol: float = RTOL, atol: float = ATOL, max_steps: int = MAX_STEPS
+        self,
+        plan: Plan,
+        rtol: float = RTOL,
+        atol: float | None = None,
+        max_steps: int = MAX_STEPS,
+        scaled: bool = False,
     ) -> None:
+        atol, self.scaled = (ATOL, True) if atol is None else (atol, scaled)
         if not (TIGHTEST_RTOL <= rtol < 1 and 0 < atol < math.inf and 1 <= max_steps < 1e15):
             raise DataError(
                 f"The solver cannot work with rtol={rtol}, atol={atol}, max_steps={max_steps}.\n"
@@ -95,18 +106,19 @@ class Problem:
             )
         self.plan = plan
         self.rtol, self.atol, self.max_steps = float(rtol), float(atol), int(max_steps)
-        self.linked = Linked(plan, self.rtol, self.atol, self.max_steps)
+        least = atol * _SMALLEST_SCALE if self.scaled else atol
+        self.linked = Linked(plan, rtol=rtol, atol=atol, least_atol=least, max_steps=max_steps)
+
+    def _settings(self) -> tuple[float, float, int, bool]:
+        return self.rtol, self.atol, self.max_steps, self.scaled
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Addresses mean nothing elsewhere. SymPy may reorder what it unpickles, so the digests go.
-        state = {"fingerprint": self.fingerprint}
-        return Problem, (self.plan, self.rtol, self.atol, self.max_steps), state
+        return Problem, (self.plan, *self._settings())  # addresses mean nothing elsewhere
 
     @cached_property
     def fingerprint(self) -> str:
         """Covers the model, outputs, events and tolerances, and not the solver or the machine."""
-        text = repr((self.plan.digest, self.rtol, self.atol, self.max_steps))
-        return hashlib.sha256(text.encode()).hexdigest()
+        return hashlib.sha256(repr((self.plan.digest, *self._settings())).encode()).hexdigest()
 
     @property
     def lane_inputs(self) -> np.ndarray:
@@ -118,7 +130,7 @@ class Problem:
         rtol = max(self.rtol * factor, TIGHTEST_RTOL)
         # A fifth-order method needs this many more steps, and should not fail for want of them.
         steps = math.ceil(self.max_steps * max(1, (self.rtol / rtol) ** 0.2))
-        return Problem(self.plan, rtol, self.atol * factor, steps)
+        return Problem(self.plan, rtol, self.atol * factor, steps, self.scaled)
 
     def solve(
         self, inputs: ArrayLike = (), gradient: bool = False, threads: int | None = None

@@ -44,7 +44,7 @@ class Equations:
         self.infusions = self.reserve(n)
         self.parameters = self.reserve(len(formulas.parameters))
         self.states, self.proposal, self.slopes, self.held = (self.reserve(n) for _ in range(4))
-        self.checkpoint, self.stash = self.reserve(n), self.reserve(n)
+        self.checkpoint, self.stash, self.tolerances = (self.reserve(n) for _ in range(3))
 
         infused = {route.state for route in formulas.routes if route.infuses}
         self.time = g.load(layout.NOW, TIME)

@@ -169,7 +169,7 @@ class Rosenbrock:
                 code.call("stage", ["%V", u, r, ft, lu, k, tape], numbers)
 
             def tolerance(i: str, relative: str) -> str:
-                allowed = code.op("add", code.load("%V", layout.ATOL), relative)
+                allowed = code.op("add", code.load(code.at("%V", model.tolerances), i), relative)
                 code.store(allowed, self._area(code, "weight"), i)
                 return allowed
 

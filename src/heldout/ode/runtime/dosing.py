@@ -23,13 +23,14 @@ from heldout.ode.runtime.memory import (
     lanes,
     native,
 )
-from heldout.ode.runtime.stepping import integrate, set_time
+from heldout.ode.runtime.stepping import integrate, set_time, widen_tolerances
 
 # The slots of a series. The first four have tangents.
 AMOUNT, RATE, START, END, INTERVAL, COUNT, STARTED, ENDED, STATE, BOLUS, SERIES_SLOTS = range(11)
 
 MOST_CYCLES = 100_000
 LONGEST_WAIT = 1e15
+_NEGLIGIBLE = 1e-9  # a relative change over a window; rounding allows little less
 _SAME_TIME = 1e-13  # relative: 0.1 + 0.2 is the time of a sample at 0.3
 
 
@@ -98,11 +99,11 @@ def advance(w: Solver, target: float) -> None:
 @native
 def _change_since_checkpoint(w: Solver) -> float:
     """The largest change of a state or tangent, in tolerances. Then sets a new checkpoint."""
-    v, rtol, largest = doubles(w.v), max(w.rtol, 1e-9), 0.0
-    atol = w.atol * rtol / w.rtol
+    v, rtol, largest = doubles(w.v), max(w.rtol, _NEGLIGIBLE), 0.0
+    widen_tolerances(w, 1.0)
     for i in range(w.n):
         if integers(w.needed)[i]:
-            allowed = atol + rtol * abs(v[w.states + i])
+            allowed = rtol * (v[w.tolerances + i] / w.rtol + abs(v[w.states + i]))
             largest = max(largest, abs(v[w.states + i] - v[w.checkpoint + i]) / allowed)
             for chunk in range(w.moving_chunks):
                 new = doubles(lanes(w, chunk, w.states + i))
@@ -115,9 +116,22 @@ def _change_since_checkpoint(w: Solver) -> float:
 
 
 @native
-def _is_steady(w: Solver, change: float, earlier: float) -> bool:
-    """Each window is longer than the last, so a slow drift shows as a growing change."""
-    return earlier < math.inf and (change < min(1.0, 1e-9 / w.rtol) or change <= earlier < 1.0)
+def _start_watching(w: Solver) -> None:
+    copy(w, w.checkpoint, w.states, w.n, w.moving_chunks)
+    widen_tolerances(w, 1.0)
+    w.calm, w.change = 0, math.inf
+
+
+@native
+def _is_steady(w: Solver) -> bool:
+    """Whether two windows in a row were calm, and the change is negligible or mere noise.
+
+    Each window is longer than the last, so a slow drift shows as a change that keeps growing.
+    """
+    earlier, w.change = w.change, _change_since_checkpoint(w)
+    w.calm = w.calm + 1 if w.change < 1.0 else 0
+    negligible = w.change < _NEGLIGIBLE / w.rtol
+    return w.calm >= 2 and (negligible or (w.calm >= 5 and w.change <= earlier))
 
 
 @native
@@ -128,16 +142,15 @@ def settle(w: Solver, hold_time: bool) -> None:
     origin = w.now = 0.0 if hold_time else start
     w.settling, w.budget = 1, w.max_steps
     react(w)
-    copy(w, w.checkpoint, w.states, w.n, w.moving_chunks)
-    wait, earlier = 1.0, math.inf
+    _start_watching(w)
+    wait = 1.0
     while not w.status:
         integrate(w, origin + wait)
-        change = _change_since_checkpoint(w)
         call(w, layout.STOPS, 0)
-        if _is_steady(w, change, earlier) and (hold_time or v[layout.NEXT_STOP] == math.inf):
+        if _is_steady(w) and (hold_time or v[layout.NEXT_STOP] == math.inf):
             break
         # Not a whole multiple, which a rhythm with a round period would pass as steady.
-        wait, earlier = wait * math.pi, change
+        wait *= math.pi
         if wait > LONGEST_WAIT:
             w.status = Status.NO_STEADY_STATE
     if w.status == Status.STEP_LIMIT:
@@ -154,13 +167,9 @@ def _cycle(w: Solver, series: int) -> None:
     count, interval = v[series + COUNT], v[series + INTERVAL]
     v[series + COUNT] = v[series + STARTED] = v[series + ENDED] = 0.0
     w.cycling, w.budget = 1, 10 * w.max_steps
-    copy(w, w.checkpoint, w.states, w.n, w.moving_chunks)
+    _start_watching(w)
     # Until the first dose has ended, the cycles are not yet alike.
-    cycles, check, earlier = (
-        0,
-        1.0 + math.ceil(min((v[series + END] - end) / interval, 1e9)),
-        math.inf,
-    )
+    cycles, check = 0, 2 + (v[series + END] - end) / interval
     while not w.status:
         v[series + STARTED] -= 1
         v[series + ENDED] -= 1
@@ -169,10 +178,9 @@ def _cycle(w: Solver, series: int) -> None:
         advance(w, end)
         cycles += 1
         if cycles >= check:
-            change = _change_since_checkpoint(w)
-            if _is_steady(w, change, earlier):
+            if _is_steady(w):
                 break
-            check, earlier = cycles + 2 * (cycles // 6) + 1, change  # odd, for a doubled period
+            check = cycles + 2 * (cycles // 6) + 1  # an odd window sees a doubled period
         if cycles > MOST_CYCLES:
             w.status = Status.NO_STEADY_STATE
     if w.status == Status.STEP_LIMIT:

@@ -107,6 +107,8 @@ def _run(w: Solver, individual: Any, inputs: int, values: int, jacobian: int, sc
             w.n_doses = w.first_dose
             update_infusions(w)
             call(w, layout.INITIAL, w.chunks)
+            for slot in range(w.tolerances, w.tolerances + w.n):
+                v[slot] = w.least_atol
             arm_events(w)
         elif action == Action.MOVE_CLOCK:
             set_time(w, step.time)

@@ -17,7 +17,8 @@ from heldout.ode.layout import LANES
 
 MODEL_FIELDS = (
     *("n", "infusions", "parameters", "states", "proposal", "slopes", "held", "checkpoint"),
-    *("stash", "n_switches", "switches", "seen", "gaps", "triggers", "scheduled", "has_stops"),
+    *("stash", "tolerances", "n_switches", "switches", "seen", "gaps", "triggers"),
+    *("scheduled", "has_stops"),
 )
 SOLVER = np.dtype(
     [
@@ -32,10 +33,10 @@ SOLVER = np.dtype(
             *("max_steps", "scratch_size"),
             # The individual being solved.
             *("v", "t", "scratch", "chunks", "moving_chunks", "status", "steps", "budget"),
-            *("first_dose", "n_doses", "cycling", "settling", "n_levels"),
+            *("first_dose", "n_doses", "cycling", "settling", "calm", "n_levels"),
         )
     ]
-    + [(name, np.float64) for name in ("rtol", "atol", "now", "h", "unit")]
+    + [(name, np.float64) for name in ("rtol", "atol", "least_atol", "now", "h", "unit", "change")]
 )
 
 # Directions that only outputs read come last, so that steps can leave their chunks out.

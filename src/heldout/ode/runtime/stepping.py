@@ -10,6 +10,7 @@ from heldout.ode.runtime.memory import Solver, call, copy, doubles, native
 EPSILON = 2.0**-52
 _TAYLOR_TERMS = 10  # exact to rounding, for |A| h <= 1/8
 _PROBES = 4  # looks at the switches within a step, for a root crossed twice
+_EMPTY_SHARE = 1e-9
 _DENSE = rodas5p.DENSE
 
 
@@ -19,6 +20,22 @@ def set_time(w: Solver, time: float) -> None:
     v = doubles(w.v)
     if v[CLOCK]:
         v[NOW] = time
+
+
+@native
+def widen_tolerances(w: Solver, factor: float) -> bool:
+    """Each state's absolute tolerance is atol times its peak so far, or times 1 if that is less.
+
+    A state that is still empty goes by the fullest. Gives whether any is below atol.
+    """
+    v, largest, smallest = doubles(w.v), 0.0, w.atol
+    for i in range(w.n):
+        largest = max(largest, abs(v[w.states + i]))
+    for i in range(w.n):
+        size = max(abs(v[w.states + i]), _EMPTY_SHARE * min(largest, 1.0))
+        smallest = min(smallest, v[w.tolerances + i])
+        v[w.tolerances + i] = min(w.atol, max(factor * v[w.tolerances + i], w.atol * size))
+    return smallest < w.atol
 
 
 @native
@@ -78,9 +95,9 @@ def empty_the_traces(w: Solver) -> bool:
     """A remedy for NaN: a root of what rounding took below zero, or 1 / x^2 of a mere trace."""
     v = doubles(w.v)
     emptied = False
-    for slot in range(w.states, w.states + w.n):
-        if -10 * w.atol < v[slot] < 1e-40 * w.atol and v[slot] != 0.0:
-            v[slot], emptied = 0.0, True
+    for i in range(w.n):
+        if v[w.states + i] != 0.0 and -10 < v[w.states + i] / v[w.tolerances + i] < 1e-40:
+            v[w.states + i], emptied = 0.0, True
     return emptied
 
 
@@ -193,6 +210,7 @@ def integrate(w: Solver, target: float) -> None:
             call(w, layout.STOPS, 0)
             stop = min(stop, v[layout.NEXT_STOP])
         span = stop - w.now
+        widen_tolerances(w, 1.0)
         if w.h == 0.0:
             w.h, growth = _first_step(w, span), 100.0
         # Two equal steps are safer than a full one and a sliver.
@@ -227,7 +245,11 @@ def integrate(w: Solver, target: float) -> None:
                 cross(w)
         elif error == error or not empty_the_traces(w):
             w.h, growth = h * (factor if factor > 0.1 else 0.1 if error == error else 0.25), 1.0
-            if w.h < max(4 * EPSILON * abs(w.now), 1e-100):
+            shortest = max(4 * EPSILON * abs(w.now), 1e-100)
+            # No step follows an onset like sqrt(time - 5) from zero with relative accuracy.
+            if w.h < shortest and error == error and widen_tolerances(w, 1e3):
+                w.h = 16 * shortest
+            elif w.h < shortest:
                 w.status = Status.STEP_TOO_SMALL if error == error else Status.NOT_FINITE
                 if v[layout.PIVOTS] == layout.UNSTABLE:
                     w.status = Status.UNSTABLE_PIVOT

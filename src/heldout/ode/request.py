@@ -1,0 +1,150 @@
+"""From the arguments of `predict` and `simulate` to a plan."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import sympy as sp
+
+from heldout.errors import DataError
+from heldout.ode.plan import Formulas, Input, Plan, Value
+from heldout.ode.routes import ARGUMENTS, Dosing, Route, as_routes
+from heldout.ode.schedule import write_scripts
+from heldout.ode.system import System
+from heldout.ode.table import EventTable, is_blank
+from heldout.study.columns import find, label, labels, listing, name_rows
+
+Carry = Literal["forward", "backward"]
+Covariates = str | Iterable[str] | Mapping[str, str] | None
+Routes = Mapping[Any, Route | str]
+
+
+# A mechanism is rebuilt for every held-out unit, so the symbolic work is remembered.
+@lru_cache(maxsize=128)
+def _freeing(system: System, names: frozenset[str]) -> System:
+    return system.freeing(names)
+
+
+@lru_cache(maxsize=1024)
+def _parse(system: System, text: str) -> sp.Expr:
+    return system.parse(text)
+
+
+class Request:
+    """The arguments that `predict` and `simulate` share, checked."""
+
+    def __init__(
+        self,
+        system: System,
+        events: EventTable,
+        parameters: Mapping[str, Any] | None,
+        routes: Routes | None,
+        covariates: Covariates,
+        carry: Carry | None,
+        equilibrate: bool,
+    ) -> None:
+        if carry not in (None, "forward", "backward"):
+            raise DataError(f"carry is {carry!r}.\nUse 'forward' or 'backward'.")
+        given = dict({} if parameters is None else parameters)
+        if not isinstance(covariates, Mapping):
+            names = [covariates] if isinstance(covariates, str) else covariates
+            covariates = {name: name for name in (() if names is None else names)}
+        if both := [name for name in covariates if name in given]:
+            raise DataError(
+                f"{listing(both)} would be set by both covariates and parameters.\n"
+                "Take each out of one of them."
+            )
+        declared = as_routes(routes)
+        named = {getattr(route, a) for route in declared.values() for a in ARGUMENTS}
+        own = {name for name in (*given, *covariates) if name in named} - set(system.definitions)
+        self._system = _freeing(system, frozenset({*given, *covariates} - own))
+        self.events = events
+        self._dosing = Dosing(self.events, self._system, declared, own)
+        self._covariates = {n: self.events.covariate(c, carry) for n, c in covariates.items()}
+        self._rules = carry == "backward", equilibrate
+
+        self.tensors: list[Any] = []
+        self._n_inputs = 0
+        values = {name: self._checked(name, given[name]) for name in sorted(given)}
+        in_input_order = sorted(values, key=lambda name: values[name].ndim)
+        self._parameters = {name: self._per_individual(values[name]) for name in in_input_order}
+
+    def _checked(self, name: str, value: Any) -> Any:
+        """A tensor or an array: a scalar, or one value per individual."""
+        ids = self.events.ids
+        if isinstance(value, pd.Series | Mapping):
+            value = _by_id(name, value, ids)
+        if isinstance(value, list | tuple) and any(hasattr(x, "owner") for x in value):
+            import pytensor.tensor as pt
+
+            value = pt.stack(value)
+        if hasattr(value, "owner"):
+            shape = value.type.shape
+        else:
+            value = pd.to_numeric(np.ravel(value), errors="coerce").reshape(np.shape(value))
+            if np.iscomplexobj(value) or np.isnan(value := value.astype(float)).any():
+                raise DataError(f"The parameter {name} is not a number.\nGive it a number.")
+            shape = value.shape
+        if shape not in ((), (None,), (len(ids),)):
+            raise DataError(
+                f"The parameter {name} has shape {shape}, for {len(ids)} individuals.\n"
+                "Give one value, or one per individual. List a column under covariates instead."
+            )
+        return value
+
+    def _per_individual(self, value: Any) -> list[Value]:
+        count = len(self.events.ids)
+        if isinstance(value, np.ndarray):
+            return np.broadcast_to(value, count).tolist()
+        self.tensors.append(value)
+        first = self._n_inputs
+        self._n_inputs += count if value.ndim else 1
+        return [Input(first + i * value.ndim) for i in range(count)]
+
+    def plan(self, texts: Sequence[str], chosen: Sequence[Sequence[int]]) -> Plan:
+        """Row r gets the outputs ``texts[i]``, for each i in ``chosen[r]``."""
+        if wrong := [text for text in texts if not isinstance(text, str)]:
+            raise DataError(f"An output is {wrong[0]!r}.\nWrite it as text, such as 'central / V'.")
+        outputs = tuple(_parse(self._system, text) for text in texts)
+        formulas = Formulas(self._system, outputs, routes=tuple(self._dosing.formulas))
+        scripts = write_scripts(
+            formulas, self.events, self._dosing, chosen, self._parameters, self._covariates,
+            *self._rules,
+        )  # fmt: skip
+        return Plan(formulas, scripts, self._n_inputs, sum(map(len, chosen)))
+
+
+def _by_id(name: str, values: Any, ids: list[Any]) -> list[Any]:
+    known = {label(key): value for key, value in values.items()}
+    missing = [value for value in ids if label(value) not in known]
+    if missing or len(known) < len(values):
+        raise DataError(
+            f"The parameter {name} is given by ID, but "
+            f"{f'lacks {listing(missing)}' if missing else 'repeats an ID'}.\n"
+            "Index it by ID, or pass a plain array in the order of the individuals."
+        )
+    return [known[label(value)] for value in ids]
+
+
+def observables(events: EventTable, output: Mapping[Any, str], column: str | None) -> np.ndarray:
+    """Each row's place in `output`."""
+    table = events.table
+    column = column or table.attrs.get("observable") or find(table, "observable")
+    column = column or find(table, "dvid") or find(table, "ytype")
+    if column is None:
+        raise DataError(
+            "The output is a dict, but no column says which rows are of which observable.\n"
+            "Name that column with observable=."
+        )
+    cells = table[events.column(column, "the observable")]
+    places = {label(key): place for place, key in enumerate(output)}
+    names = labels(cells)
+    chosen = np.array([places.get(name, -1) for name in names.tolist()], int)
+    if (unknown := events.measured & (chosen < 0) & ~is_blank(cells)).any():
+        raise DataError(
+            f"The output has no expression for {column} {listing(np.unique(names[unknown]))}, in "
+            f"{name_rows(unknown)}.\nAdd one; it has {listing(places)}."
+        )
+    return np.maximum(chosen, 0)
