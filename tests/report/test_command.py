@@ -82,6 +82,13 @@ def test_a_prospective_forecast_is_kept_and_scored_later(heldout):
     assert "frozen before its table had any held-out outcome" in said
 
 
+def test_plan_prints_the_plan_and_records_nothing(heldout):
+    code, said = heldout("plan study.py")
+    assert code == 0
+    assert 'Holdout "at 8": dose == 8' in said
+    assert not Path(".heldout").exists()
+
+
 def test_one_holdout_and_one_mechanism_can_be_scored(heldout, capsys):
     options = ["--score", "at 8", "--only", "right", "--no-store", "--draws", "100"]
     assert main(["run", "study.py", *options]) == 0

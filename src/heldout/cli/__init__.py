@@ -88,6 +88,8 @@ def parser() -> argparse.ArgumentParser:
     problem = command("petab", "compare PEtab problems, with no script")
     petab.add_arguments(problem)
     _add_run_options(problem)
+    plan = command("plan", "check a study and print the plan that a run would freeze; fit nothing")
+    plan.add_argument("script", help="a Python file that defines `study` and `mechanisms`")
     report = command("report", "rebuild the report from a saved result")
     report.add_argument("result", help="a file that `heldout run` or Assessment.save wrote")
     _add_output_options(report, "-o", "--report")

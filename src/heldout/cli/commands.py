@@ -27,8 +27,8 @@ from heldout.report.judgements import read_judgements
 _EXAMPLE = "erlotinib.py"
 
 
-def _say(words: str) -> None:
-    print(printable(words), flush=True)
+def _say(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n", flush=True)
 
 
 def _given(args: Namespace, *names: str) -> dict[str, Any]:
@@ -101,8 +101,7 @@ def _keep_forecast(forecast: Any, name: str, args: Namespace) -> None:
     # A forecast made before the experiment cannot be made again after it, so none is replaced.
     path = _unused(Path(args.save or f"{name}-forecast.nc").expanduser())
     forecast.save(path)
-    print(*map(printable, forecast.plan.text.splitlines()), "", sep="\n")
-    _say(f"Forecast: {path}")
+    _say(*forecast.plan.text.splitlines(), "", f"Forecast: {path}")
     _say(f"No held-out outcome was scored. To score it, rerun with --forecast {path}")
 
 
@@ -150,7 +149,13 @@ def _running(script: Path) -> Iterator[dict[str, Any]]:
     sys.path.insert(0, folder)
     sys.argv = [str(script)]
     try:
-        yield runpy.run_path(str(script), run_name="__study__")
+        names = runpy.run_path(str(script), run_name="__study__")
+        if absent := [name for name in ("study", "mechanisms") if name not in names]:
+            raise DataError(
+                f"{script} does not define `{'` or `'.join(absent)}`.\nAt its top level, set "
+                'study = heldout.Study(...) and mechanisms = {"name": function, ...}.'
+            )
+        yield names
     except HeldoutError as error:
         frames = traceback.extract_tb(error.__traceback__)
         if lines := [frame.lineno for frame in frames if frame.filename == str(script)]:
@@ -167,12 +172,13 @@ def _run_script(script: Path, args: Namespace) -> bool:
             args.title = names["title"]
         if args.judgements is None:
             args.judgements = names.get("judgements")
-        if absent := [name for name in ("study", "mechanisms") if name not in names]:
-            raise DataError(
-                f"{script} does not define `{'` or `'.join(absent)}`.\nAt its top level, set "
-                'study = heldout.Study(...) and mechanisms = {"name": function, ...}.'
-            )
         return _assess(names["study"], names["mechanisms"], script.stem, args)
+
+
+def plan(args: Namespace) -> bool:
+    with _running(Path(args.script)) as names:
+        _say(*ho.plan(names["study"], names["mechanisms"]).text.splitlines())
+    return True
 
 
 def run(args: Namespace) -> bool:

@@ -1,5 +1,6 @@
 """The first screen: what was found, how far it reaches, and whether the test was independent."""
 
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from heldout import views
 from heldout.display import METRICS, count
 from heldout.report.blocks import Block, Bullets, Heading, Picture, Text, table, with_interval
+from heldout.report.columns import COLUMNS
 from heldout.study.columns import listing
 
 if TYPE_CHECKING:
@@ -23,7 +25,12 @@ _STATUS = {
 def title(result: "Assessment") -> str:
     study = result.study
     outcomes = listing(study.noise, 4) if study.observable else study.outcome
-    return f"Held-out assessment: {outcomes}"
+    folds = [
+        look["cross_validation"] for look in result.looks.values() if "cross_validation" in look
+    ]
+    return (
+        f"Cross-validation, {folds[0]}: {outcomes}" if folds else f"Held-out assessment: {outcomes}"
+    )
 
 
 def headline(result: "Assessment", holdout: str) -> str:
@@ -51,6 +58,8 @@ def _status(result: "Assessment", holdout: str) -> Text:
     words, outside = look["reason"], summary["mechanism"][~summary["fitted_here"]]
     if len(outside) and look["status"] == "independent":
         words += f" The record does not cover what was forecast elsewhere: {listing(outside)}."
+    if "cross_validation" in look and look["status"] == "independent":
+        return Text(words, "good", "One fold, not an external test.")
     return Text(words, *_STATUS[look["status"]])
 
 
@@ -108,21 +117,35 @@ def _cautions(result: "Assessment", holdout: str) -> list[str]:
         own = parameters[(parameters["mechanism"] == name) & parameters["uninformed"]]
         if unfitted:
             lines.append(
-                f"{name}: integrated over the prior, since only the holdout has them: "
+                f"“{name}”: integrated over the prior, since only the holdout has them: "
                 f"{listing(unfitted, 8)}."
             )
         if vague := [each for each in own["parameter"] if each not in unfitted]:
             lines.append(
-                f"{name}: the forecast depends on {listing(vague, 8)}, of which calibration "
+                f"“{name}”: the forecast depends on {listing(vague, 8)}, of which calibration "
                 "taught little, so it rests on the prior."
             )
     for name, posterior in result.forecast.fit.posteriors.items():
         if (modes := len(posterior.diagnostics.get("modes", ()))) > 1:
-            lines.append(f"{name}: its posterior has {modes} separate modes; see the diagnostics.")
+            lines.append(
+                f"“{name}”: its posterior has {modes} separate modes; see the diagnostics."
+            )
     summary = views.rows_for(result, "summary", holdout)
     for name, failed in zip(summary["mechanism"], summary["failed"], strict=True):
-        lines += [f"{name}: {100 * failed:.2g}% of draws gave no prediction."] * bool(failed > 0)
+        lines += [f"“{name}”: {100 * failed:.2g}% of draws gave no prediction."] * bool(failed > 0)
     return lines
+
+
+def _in_words(criterion: str) -> str:
+    """A criterion under the heading that the report gives its figure."""
+    figure = re.match(r"\s*(\w*)(.*)", criterion, re.DOTALL)
+    if figure is None or figure[1].lower() not in COLUMNS:
+        return criterion
+    heading = COLUMNS[figure[1].lower()].heading
+    heading = heading if heading[1:2].isupper() or "Brier" in heading else heading.lower()
+    return heading.replace("inside", "share inside") + figure[2].replace(">=", "≥").replace(
+        "<=", "≤"
+    )
 
 
 def criteria_verdict(result: "Assessment") -> list[Block]:
@@ -130,20 +153,22 @@ def criteria_verdict(result: "Assessment") -> list[Block]:
     if criteria.empty:
         return []
     deciding = criteria[criteria["decides"]]
-    if result.accepted:
-        met = "; ".join(criteria["criterion"].unique())
-        who = listing(deciding["mechanism"].unique())
-        return [Text(f"By {who}: {met}.", "good", "Acceptance criteria met.")]
-    lines = [
-        f"{row['criterion']} ({row['mechanism']} on {row['holdout']}"
-        + (f", {row['observable']}" if row["observable"] and result.study.observable else "")
-        + (": cannot tell)" if np.isnan(row["value"]) else f": {row['value']:.4g})")
-        for row in deciding[deciding["result"] != "met"].to_dict("records")
-    ]
+    shown = deciding if result.accepted else deciding[deciding["result"] != "met"]
+    lines = []
+    for (name, holdout), own in shown.groupby(["mechanism", "holdout"], sort=False):
+        each = [
+            f"{_in_words(text)} ({f'{observable}: ' * bool(observable and result.study.observable)}"
+            f"{'cannot tell' if np.isnan(value) else f'found {value:.4g}'})"
+            for text, observable, value in own[["criterion", "observable", "value"]].values
+        ]
+        where = f" on {holdout}" * (deciding["holdout"].nunique() > 1)
+        lines.append(f"“{name}”{where}: {listing(each, 4)}.")
     untested = criteria["criterion"][~criteria["criterion"].isin(deciding["criterion"])]
-    lines += [f"{text} (not tested)" for text in untested.unique()]
-    more = f"; and {len(lines) - 6} more" * (len(lines) > 6)
-    return [Text("; ".join(lines[:6]) + more + ".", "warning", "Acceptance criteria not met.")]
+    lines += [f"Not tested: {listing(map(_in_words, untested.unique()))}."] * bool(len(untested))
+    words = " ".join(lines[:4]) + " The section on criteria has the rest." * (len(lines) > 4)
+    if result.accepted:
+        return [Text(words, "good", "Acceptance criteria met.")]
+    return [Text(words, "warning", "Acceptance criteria not met.")]
 
 
 def _overview(result: "Assessment") -> list[Block]:

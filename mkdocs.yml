@@ -1,0 +1,52 @@
+site_name: heldout
+site_description: Compare rival mechanisms by how well they forecast held-out data
+use_directory_urls: false  # so that the built site also opens from a folder
+theme:
+  name: readthedocs
+  navigation_depth: 2
+
+nav:
+  - Home: index.md
+  - Start:
+      - tutorial.md
+      - interpreting.md
+  - How to:
+      - studies.md
+      - files.md
+      - ode.md
+      - sbml.md
+      - petab.md
+      - plan-and-record.md
+      - cross-validation.md
+      - report.md
+      - command-line.md
+      - cluster.md
+  - Methods:
+      - solver.md
+  - Reference:
+      - reference.md
+      - stored-files.md
+
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            docstring_options: {warnings: false}
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false

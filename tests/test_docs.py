@@ -1,0 +1,59 @@
+"""The manual builds, its code runs, and its reference pages leave nothing out."""
+
+import argparse
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+import heldout as ho
+from heldout.cli import parser
+
+ROOT = Path(__file__).resolve().parents[1]
+DOCS = ROOT / "docs"
+
+
+def code_of(page):
+    """A page's Python blocks, on their own line numbers so that a traceback points into it."""
+    text, lines = page.read_text(encoding="utf-8"), []
+    for block in re.finditer(r"^( *)```python\n(.*?)^\1```", text, re.DOTALL | re.MULTILINE):
+        lines += [""] * (text.count("\n", 0, block.start(2)) - len(lines))
+        lines += dedent(block[2]).splitlines()
+    return "\n".join(lines)
+
+
+PAGES = [page for page in sorted(DOCS.rglob("*.md")) if code_of(page)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_on_a_page_runs(page):
+    exec(compile(code_of(page), str(page), "exec"), {"__name__": "__main__"})
+
+
+@pytest.mark.slow
+def test_the_manual_builds(tmp_path):
+    if find_spec("mkdocs") is None:
+        pytest.skip("MkDocs is absent; install the docs dependency group")
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path / "site"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"^::: \S*\.(\w+)$", (DOCS / "reference.md").read_text("utf-8"), re.M)
+    assert set(ho.__all__) <= set(listed)
+
+
+def test_every_command_option_and_figure_is_in_the_manual():
+    text = "".join((DOCS / name).read_text("utf-8") for name in ("command-line.md", "report.md"))
+    (commands,) = (
+        a.choices for a in parser()._actions if isinstance(a, argparse._SubParsersAction)
+    )
+    names = [f"heldout {name}" for name in commands] + list(ho.plots.__all__)
+    names += [name for action in commands["run"]._actions[1:] for name in action.option_strings]
+    assert [name for name in names if f"`{name}" not in text] == []
