@@ -18,6 +18,10 @@ def _count(n: int, noun: str) -> str:
     return f"{n} {noun}{'s' * (n != 1)}"
 
 
+def _figure(x: float) -> str:
+    return f"{x:,.0f}" if 1000 <= abs(x) < 1e9 else f"{x:.3g}"
+
+
 def unscored_claim(study: Study, holdout: str) -> dict[str, Any]:
     text = f'The holdout "{holdout}" has no outcomes yet, so nothing is claimed.'
     blank = {"best": "", "runner_up": "", "n_units": 0, "n_contexts": 0}
@@ -44,7 +48,7 @@ def claim(
         lines.append("No mechanism can be ranked.")
     elif len(order) == 1:
         row["verdict"] = "one candidate"
-        lines.append(f"Only {order[0]} is ranked, so nothing is claimed of it against a rival.")
+        lines.append(f'Only "{order[0]}" is ranked, so nothing is claimed against a rival.')
     else:
         mine = [t[(t["metric"] == metric) & (t["mechanism"] == order[0])] for t in pairs]
         row["verdict"], said = _ranking(study, holdout, scores, values, order, *mine)
@@ -54,8 +58,8 @@ def claim(
         if row["optimism"] > 0:
             lines.append(
                 f"The best of {len(order)} candidates looks better than it is, here by up to "
-                f"{row['optimism']:.3g} in {_WORDS[metric]} on average; confirm it on a holdout "
-                "that played no part in the choice."
+                f"{_figure(row['optimism'])} in {_WORDS[metric]} on average; confirm it on a "
+                "holdout that played no part in the choice."
             )
     lines += _adequacy(summary, order) + _caveats(study, summary)
     return row | {"text": " ".join(lines)}
@@ -89,20 +93,18 @@ def _ranking(
         with np.errstate(invalid="ignore"):
             d = values[:, scores.names.index(best)] - values[:, scores.names.index(rivals[0])]
         names = scores.labels if len(scores.labels) == len(d) else ["a unit"] * len(d)
-        each = " and ".join(f"{x:.3g} for {label(n)}" for x, n in zip(d, names, strict=True))
+        each = " and ".join(f"{_figure(x)} for {label(n)}" for x, n in zip(d, names, strict=True))
         return "too few units", [
-            f"The {word} of {best} minus that of {rivals[0]} is {each}.",
+            f'The {word} of "{best}" minus that of "{rivals[0]}" is {each}.',
             f"With {_count(len(d), 'unit')}, no general claim is made.",
         ]
 
     def gap(rival: str) -> str:
         found = pair.loc[rival]
         if np.isinf(found["difference"]):
-            return f"{rival} (which gave an outcome no chance at all)"
-        return (
-            f"{rival} (difference in {word} {found['difference']:.3g}, 95% interval "
-            f"{found['lower']:.3g} to {found['upper']:.3g})"
-        )
+            return f'"{rival}" (whose {word} is not finite: it gave an outcome no chance at all)'
+        low, ahead, high = map(_figure, sorted(sign * found[["lower", "difference", "upper"]]))
+        return f'"{rival}" (ahead by {ahead} in {word}; 95% interval {low} to {high})'
 
     lead = sign * pair["difference"]
     margin = sign * pair["lower" if sign > 0 else "upper"]
@@ -111,16 +113,16 @@ def _ranking(
     beaten, level = list(pair.index[clear]), list(pair.index[~clear])
     lines = []
     if beaten:
-        lines.append(f"There, {best} predicted {outcomes} better than {_and(map(gap, beaten))}.")
+        lines.append(f'There, "{best}" predicted {outcomes} better than {_and(map(gap, beaten))}.')
     if level:
-        lines.append(f"The data do not separate {best} from {_and(map(gap, level))}.")
+        lines.append(f'The data do not separate "{best}" from {_and(map(gap, level))}.')
     contexts = by_context[by_context["rival"] == rivals[0]]
     if pair["n_contexts"].iloc[0] == 1:
         lines.append("However many units it has, one context supports no claim about another.")
     else:
         if len(contexts) == pair["n_contexts"].iloc[0]:
             ahead = int((sign * contexts["difference"] > 0).sum())
-            lines.append(f"It was ahead of {rivals[0]} in {ahead} of {len(contexts)} contexts.")
+            lines.append(f'"{best}" led "{rivals[0]}" in {ahead} of {len(contexts)} contexts.')
         lines.append("The interval speaks for more units in these contexts, not for others.")
     return "not separated" if level else "separated", lines
 
@@ -133,7 +135,7 @@ def _and(items: Any) -> str:
 def _adequacy(summary: pd.DataFrame, order: list[str]) -> list[str]:
     if not order:
         return []
-    best, own = order[0], summary.loc[order[0]]
+    best, own = f'"{order[0]}"', summary.loc[order[0]]
     if own["misses"]:
         who = f"Even the best, {best}," if len(order) > 1 else f"The forecast of {best}"
         return [f"{who} misses the data.", *own["faults"][:2]]
@@ -148,11 +150,15 @@ def _adequacy(summary: pd.DataFrame, order: list[str]) -> list[str]:
 
 
 def _caveats(study: Study, summary: pd.DataFrame) -> list[str]:
-    lines = [f"{name} is not ranked: it {why}." for name, why in summary["unranked"].items() if why]
+    lines = [
+        f'"{name}" is not ranked: it {why}.' for name, why in summary["unranked"].items() if why
+    ]
     for name, reason in summary["noise_reason"].items():
         if reason:
-            lines.append(f"{name} has its own noise model, for this reason: {reason.rstrip('.')}.")
-    if outside := list(summary.index[~summary["fitted_here"]]):
+            lines.append(
+                f'"{name}" has its own noise model, for this reason: {reason.rstrip(".")}.'
+            )
+    if outside := [f'"{name}"' for name in summary.index[~summary["fitted_here"]]]:
         lines.append(f"Not fitted here, so not known to be blind to the outcomes: {_and(outside)}.")
     if (summary["scored_by"] == "rows").any():
         lines.append(

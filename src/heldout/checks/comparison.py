@@ -60,9 +60,9 @@ def comparison(scores: UnitScores, summary: pd.DataFrame) -> tuple[pd.DataFrame,
         for (i, name), (j, rival) in permutations(enumerate(scores.names), 2):
             with np.errstate(invalid="ignore"):
                 d = values[:, i] - values[:, j]
-            notes = [f"{each} {why[each]}" for each in (name, rival) if why[each]]
-            keys = {"metric": metric, "observable": observable, "mechanism": name, "rival": rival}
-            keys["ranked"] = not notes
+            notes = [f'"{each}" {why[each]}' for each in (name, rival) if why[each]]
+            keys: dict[str, object] = {"metric": metric, "observable": observable}
+            keys |= {"mechanism": name, "rival": rival, "ranked": not notes}
             if odd := np.count_nonzero(~np.isfinite(d)):
                 notes.append(f"the difference is not finite in {odd} of {len(d)} units")
             elif len(d) == 1:

@@ -1,9 +1,9 @@
 """How a forecast fails, in plain words, with one 5% chance of a false alarm over all checks."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 
 from heldout.checks.levels import axes, values_of
@@ -16,7 +16,6 @@ LEVEL = 0.05
 FEWEST_UNITS = 3
 """Below this, nothing general is said about units."""
 _UNITS_TO_CLEAR = 5
-COLUMNS = ["check", "subject", "statistic", "p_value", "p_adjusted", "found", "text"]
 
 
 @dataclass(frozen=True)
@@ -32,14 +31,14 @@ class _Test:
 
 def findings(
     sample: Sample, holdout: str, by_unit: Array, mahalanobis: Array
-) -> tuple[pd.DataFrame, str, bool]:
+) -> tuple[list[dict[str, Any]], str, bool]:
     """Every check, the verdict on the forecast's uncertainty, and whether it misses the data.
 
     ``by_unit`` is each unit's sum of z squared and ``mahalanobis`` the holdout's distance, both
     for every data set.
     """
     if not sample.joint or np.isnan(sample.q[:, 0]).any():
-        return pd.DataFrame(columns=COLUMNS), "not checked", bool(sample.joint)
+        return [], "not checked", bool(sample.joint)
     total = by_unit.sum(axis=0)
     tests = [
         _Test("sum_z2", "", total, "too narrow", _size(total, len(sample.rows))),
@@ -64,17 +63,13 @@ def findings(
     both = np.array([test.two_sided for test in tests])
     adjusted = replicates.adjusted_p(values, both)
     found = adjusted <= LEVEL
-    table = pd.DataFrame(
-        {
-            "check": [test.check for test in tests],
-            "subject": [test.subject for test in tests],
-            "statistic": values[:, 0],
-            "p_value": np.where(both, replicates.two_sided_p(values), replicates.p_value(values)),
-            "p_adjusted": adjusted,
-            "found": found,
-            "text": [test.text if hit else "" for test, hit in zip(tests, found, strict=True)],
-        }
-    )
+    alone = np.where(both, replicates.two_sided_p(values), replicates.p_value(values))
+    table = [
+        {"check": test.check, "subject": test.subject, "statistic": values[i, 0]}
+        | {"p_value": alone[i], "p_adjusted": adjusted[i]}
+        | {"found": found[i], "text": test.text if found[i] else ""}
+        for i, test in enumerate(tests)
+    ]
     faults = [tests[i] for i in np.argsort(adjusted, kind="stable") if found[i]]
     return table, _verdict(faults, sample.n_units), any(t.fault != "too wide" for t in faults)
 

@@ -107,7 +107,7 @@ def _contest(
     pairs = [{"truth": truth, "rival": rival} for truth, rival in permutations(rivals, 2)]
     ready = {name: found for name, found in rivals.items() if found}
     if len(ready) < len(rivals):
-        lacking = ", ".join(name for name in rivals if name not in ready)
+        lacking = ", ".join(f'"{name}"' for name in rivals if name not in ready)
         note = f"Not worked out: some rows have no finite variance under {lacking}."
         return [pair | {"weak": False, "note": note} for pair in pairs]
     scores = {
@@ -131,7 +131,7 @@ def _contest(
     worst = min(rows, key=lambda row: row["chance"])
     weak = bool(worst["chance"] < WEAK_BELOW)
     note = (
-        f"A weak test: were {worst['truth']} right, it would rank first only "
+        f'A weak test: if "{worst["truth"]}" is right, it ranks first only '
         f"{worst['chance']:.0%} of the time."
     )
     return [row | {"weak": weak, "note": note * weak} for row in rows]

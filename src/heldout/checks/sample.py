@@ -52,6 +52,7 @@ class Sample:
         self, study: Study, part: xr.Dataset, points: pd.DataFrame, u: Array, seed: int
     ) -> None:
         self.study, self.points, self.seed = study, points, seed
+        self._columns: dict[str, Array] = {}
         self.rows = rows = points["row"].to_numpy()
         self.u, self.joint = u[rows], is_joint(part)
         self.units = np.unique(study.design[study.unit].array.codes[rows], return_inverse=True)[1]
@@ -78,7 +79,9 @@ class Sample:
         return self.part[name].values[..., self._at]
 
     def column(self, name: str) -> Array:
-        return self.points[name].to_numpy()
+        if name not in self._columns:
+            self._columns[name] = self.points[name].to_numpy()
+        return self._columns[name]
 
     def _on_scale(self, values: Array) -> Array:
         out, log = np.array(values, dtype=float), self.column("scale") == "log"

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy import special, stats
 
@@ -50,9 +49,9 @@ def coverage(sample: Sample) -> Rows:
     return rows
 
 
-def pit_ecdf(sample: Sample) -> pd.DataFrame:
-    ecdf, lower, upper = replicates.ecdf_envelope(sample.q, _PIT_GRID)
-    return pd.DataFrame({"pit": _PIT_GRID, "ecdf": ecdf, "lower": lower, "upper": upper})
+def pit_ecdf(sample: Sample) -> Rows:
+    found = zip(_PIT_GRID, *replicates.ecdf_envelope(sample.q, _PIT_GRID), strict=True)
+    return [dict(zip(("pit", "ecdf", "lower", "upper"), row, strict=True)) for row in found]
 
 
 def variance_shares(sample: Sample) -> Rows:

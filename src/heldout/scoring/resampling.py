@@ -61,7 +61,7 @@ class UnitBootstrap:
         hit_sums, size_sums = self._sums(hit, size)
         with np.errstate(all="ignore"):
             resampled = hit_sums / size_sums
-        return _wilson(hit.sum() / size.sum(), resampled, np.count_nonzero(size), size.sum())
+        return _wilson(hit.sum() / size.sum(), resampled, int((size > 0).sum()), size.sum())
 
     def auc(self, outcome: Array, score: Array) -> Interval:
         """The chance that a positive row outscores a negative one; a tie counts a half."""

@@ -222,7 +222,7 @@ class Assessment:
         return cls(
             Forecast.from_tree(tree),
             tables,
-            tree["errors"]["shared"].values,
+            tree["errors"].dataset["shared"].values,
             json.loads(tree.attrs["looks"]),
             {
                 (name, h): tree[f"outside/{safe(h)}/{safe(name)}"].to_dataset()

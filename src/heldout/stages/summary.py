@@ -63,7 +63,7 @@ def with_summaries(
                 points.append(own.copy())
                 units.append(select(tables["units"], name, holdout).copy())
                 row["mcse"] = total_mcse(units[-1]["mcse"].to_numpy(), shared[units[-1].index])
-                found |= _check(sample, holdout, points[-1], units[-1], row)
+                found |= check_residuals(sample, holdout, points[-1], units[-1], row)
                 found |= vars(accuracy(sample, points[-1], units[-1], subseed(seed, holdout)))
                 _add_point_errors(forecast, name, found["observables"], row)
                 del sample
@@ -96,7 +96,7 @@ def _about(forecast: Forecast, name: str, part: xr.Dataset, status: str) -> dict
     }
 
 
-def _check(
+def check_residuals(
     sample: Sample, holdout: str, points: pd.DataFrame, units: pd.DataFrame, row: dict[str, Any]
 ) -> dict[str, Rows]:
     """Set the residuals against their replicates, adding to ``points``, ``units`` and ``row``."""
@@ -123,7 +123,8 @@ def _check(
     tested, row["uncertainty"], row["misses"] = findings.findings(
         sample, holdout, by_unit, distance
     )
-    faults = tested[tested["found"].astype(bool)].sort_values("p_adjusted", kind="stable")
+    # The two omnibus checks come first in the table, and say least about what is wrong.
+    faults = sorted((t for t in tested[2:] if t["found"]), key=lambda t: t["p_adjusted"])
     row |= {
         "log_score": log_score,
         "sum_z2": total[0],
@@ -138,28 +139,26 @@ def _check(
         "n_censored": np.count_nonzero(sample.column("censored")),
         "n_unresolved": int(units["log_score"].isna().sum()),
         "failed": sample.column("failed").mean(),
-        "faults": sorted(faults["text"], key=lambda text: text.startswith(("Errors", "Taken"))),
+        "faults": [t["text"] for t in faults + tested[:2] if t["found"]],
     }
     row["misses"] |= log_score == -np.inf
     row["note"] = _note(row, int(np.isnan(z[:, 0]).sum()), sample.joint)
     return {
-        "findings": _records(tested),
+        "findings": tested,
         "coverage": uncertainty.coverage(sample),
-        "pit_ecdf": _records(uncertainty.pit_ecdf(sample)),
+        "pit_ecdf": uncertainty.pit_ecdf(sample),
         "variance": uncertainty.variance_shares(sample),
     }
 
 
-def _records(frame: pd.DataFrame) -> Any:
-    return frame.to_dict("records")
-
-
 def _unit_contexts(sample: Sample) -> Array:
     """A unit's joint score cannot be split, so one that spans contexts is filed under them all."""
-    pairs = pd.DataFrame({"unit": sample.units, "context": sample.column("context")})
+    contexts = sample.column("context")
+    first = contexts[np.unique(sample.units, return_index=True)[1]]
+    if (first[sample.units] == contexts).all():
+        return first
+    pairs = pd.DataFrame({"unit": sample.units, "context": contexts})
     pairs = pairs.drop_duplicates().sort_values(["unit", "context"])
-    if len(pairs) == sample.n_units:
-        return pairs["context"].to_numpy()
     return pairs.groupby("unit")["context"].agg(" + ".join).to_numpy()
 
 

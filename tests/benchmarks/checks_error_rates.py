@@ -1,0 +1,28 @@
+"""False alarms, interval coverage and the optimism bound, on simulated studies."""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from checks import simulated
+
+rates = {
+    "correct": simulated.error_rates(2000),
+    "30% censored": simulated.error_rates(2000, 0.3, seed=1),
+    "wrong shape": simulated.error_rates(200, fault=lambda m: 6 * (m.time - 0.5) ** 2 - 0.75),
+}
+print(pd.DataFrame(rates).round(3), flush=True)
+
+print("\nCoverage of the comparison interval, and the skewness of a unit's difference")
+for skewed in (False, True):
+    for n in (3, 5, 10):
+        print(n, "units: {:.1%}, {:.1f}".format(*simulated.comparison_coverage(n, skewed)))
+
+print("\nReported bound over true optimism, at 30 units")
+print({k: round(float(simulated.optimism_ratio(k, replicates=100)), 2) for k in (2, 5, 10)})
+
+print("\nCoverage of resampled intervals, by number of families")
+print(pd.DataFrame({n: simulated.interval_coverage(n) for n in (5, 10, 30)}).round(3))

@@ -1,0 +1,17 @@
+"""The predicted chance of picking the generating mechanism, against brute-force simulation."""
+
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from checks.contests import CONTESTS
+
+print("| case | truth | predicted chance | simulated | predicted gap | simulated |")
+print("|---|---|---|---|---|---|")
+for case, contest in CONTESTS.items():
+    predicted = contest.forecast().power().set_index("truth")
+    for truth, (chance, gap) in contest.simulated().items():
+        own = predicted.loc[truth]
+        cells = f"{own.chance:.1%} | {chance:.1%} | {own.expected_gap:.2f} | {gap:.2f}"
+        print(f"| {case} | {truth} | {cells} |", flush=True)

@@ -1,0 +1,149 @@
+"""Pairs of close rivals, with the chance of picking the right one found by brute force."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from checks.simulated import HIGH
+from helpers import exact_fit
+from scipy import special, stats
+
+import heldout as ho
+
+
+@dataclass
+class Contest:
+    """Rivals are ``f(math, a, b, effect, dose, time)``; a and b are N(0, 1) in the posterior."""
+
+    rivals: dict
+    noise: object
+    law: object
+    """From a prediction and a noise SD's multiplier to a SciPy distribution."""
+    units: int = 4
+    times: int = 3
+    limit: float | None = None
+
+    def table(self):
+        doses = np.r_[0.5, 1.0, np.resize([2.0, 4.0], self.units)]
+        return pd.DataFrame(
+            {
+                "animal": np.repeat(np.arange(len(doses)), self.times),
+                "dose": np.repeat(doses, self.times),
+                "time": np.tile(np.linspace(1, 4, self.times), len(doses)),
+                "flag": 0,
+            }
+        ).assign(y=lambda d: np.where(d.dose > 1, np.nan, 1.0))
+
+    def forecast(self):
+        def mechanism(f):
+            def build(d):
+                effect = pm.Normal("effect", dims="animal")[d["animal"].cat.codes.to_numpy()]
+                inputs = d["dose"].to_numpy(), d["time"].to_numpy()
+                return f(pm.math, pm.Normal("a"), pm.Normal("b"), effect, *inputs)
+
+            return build
+
+        options = {"censoring": "flag", "limit": self.limit}
+        study = ho.Study(self.table(), "y", "animal", self.noise, HIGH, **options)
+        rng = np.random.default_rng(0)
+        draws = {name: rng.normal(size=4000) for name in "ab"}
+        draws |= {"effect": rng.normal(size=(4000, 2)), "sigma_log__": _log_sigma(rng, 4000)}
+        mechanisms = {name: mechanism(f) for name, f in self.rivals.items()}
+        return exact_fit(study, mechanisms, dict.fromkeys(mechanisms, draws)).predict()
+
+    def simulated(self, sets=1500, draws=3000):
+        """For each truth, its chance of the higher total and the mean gap."""
+        rng, held = np.random.default_rng(1), self.table().query("dose > 1")
+        unit, dose, time = (held[c].to_numpy() for c in ("animal", "dose", "time"))
+        math = SimpleNamespace(exp=np.exp, sigmoid=special.expit)
+
+        def law(f, n, rows, nodes):
+            a, b, e, s = nodes if nodes is not None else rng.normal(size=(4, n, 1))
+            e = e if nodes is not None else rng.normal(size=(n, unit.max() + 1))[:, unit]
+            return self.law(f(math, a, b, e, dose[rows], time[rows]), 0.2 * np.exp(0.25 * s))
+
+        nodes = stats.norm.ppf(stats.qmc.Halton(4, seed=0).random(draws)).T[..., None]
+        found = {}
+        for truth, generate in self.rivals.items():
+            y = law(generate, sets, slice(None), None).rvs(random_state=rng)
+            gap = np.zeros(sets)
+            for name, f in self.rivals.items():
+                for each in np.unique(unit):
+                    like = np.zeros((draws, sets))
+                    for row in np.flatnonzero(unit == each):
+                        like += self._log_likelihood(law(f, draws, [row], nodes), y[:, row])
+                    gap += (1 if name == truth else -1) * special.logsumexp(like, axis=0)
+            found[truth] = np.mean(gap > 0), gap.mean()
+        return found
+
+    def _log_likelihood(self, law, y):
+        if hasattr(law.dist, "pmf"):
+            values, index = np.unique(y, return_inverse=True)
+            return law.logpmf(values)[:, index]
+        if law.dist.name == "lognorm":  # both rivals share the Jacobian
+            sd, centre, x = law.args[0], np.log(law.kwds["scale"]), np.log(y)
+        else:
+            (centre, sd), x = law.args, y
+        like = -0.5 * ((x - centre) / sd) ** 2 - np.log(sd)
+        return (
+            like if self.limit is None else np.where(y < self.limit, law.logcdf(self.limit), like)
+        )
+
+
+def _log_sigma(rng, n):
+    return np.log(0.2) + 0.25 * rng.normal(size=n)
+
+
+def _decay(power):
+    def f(m, a, b, effect, dose, time):
+        return dose * m.exp(0.1 * a - 0.5 * m.exp(0.1 * b + 0.4 * effect) * dose**power * time)
+
+    return f
+
+
+def _response(link, slope):
+    return lambda m, a, b, e, dose, time: link(m, 0.2 * a + (slope + 0.05 * b) * dose + 0.3 * e)
+
+
+def _lognormal(f, sigma):
+    return stats.lognorm(sigma, scale=f)
+
+
+UNKNOWN = pm.HalfNormal.dist(1)
+CONTESTS = {
+    "linear, normal": Contest(
+        {name: _response(lambda m, x: x, slope) for name, slope in (("a", 0.3), ("b", 0.4))},
+        ho.Normal(0.2),
+        lambda f, _: stats.norm(f, 0.2),
+    ),
+    "Emax against linear, log-normal": Contest(
+        {
+            "a": lambda m, a, b, e, x, t: m.exp(0.2 * e + 0.1 * a) * 5 * x / (m.exp(1.3 + b) + x),
+            "b": lambda m, a, b, e, x, t: m.exp(0.2 * e + 0.15 * a) * x,
+        },
+        ho.LogNormal(UNKNOWN),
+        _lognormal,
+    ),
+    "PK, 40% censored": Contest(
+        {"a": _decay(0), "b": _decay(-0.25)}, ho.LogNormal(UNKNOWN), _lognormal, times=5, limit=0.7
+    ),
+    "PK, proportional noise": Contest(
+        {"a": _decay(0), "b": _decay(-0.25)},
+        ho.Normal(0.01, 0.15),
+        lambda f, _: stats.norm(f, np.hypot(0.01, 0.15 * f)),
+        times=6,
+    ),
+    "binary": Contest(
+        {name: _response(lambda m, x: m.sigmoid(x), s) for name, s in (("a", 0.0), ("b", 0.25))},
+        ho.Bernoulli(),
+        lambda f, _: stats.bernoulli(f),
+        units=6,
+    ),
+    "counts": Contest(
+        {name: _response(lambda m, x: m.exp(x), s) for name, s in (("a", 0.4), ("b", 0.55))},
+        ho.NegativeBinomial(5),
+        lambda f, _: stats.nbinom(5, 5 / (5 + f)),
+    ),
+}
