@@ -42,6 +42,14 @@ def original():
 SAME = {
     "rows reordered": {"frame": table().sample(frac=1, random_state=0)},
     "unused column added": {"frame": table().assign(aa=np.arange(32)[::-1] % 5)},
+    "unused row numbers": {"frame": table().assign(id=np.arange(32)[::-1])},
+    "input renamed": {
+        "frame": table().rename(columns={"day": "week"}),
+        "mechanisms": {
+            name: lambda d, slope=slope: d["week"].to_numpy() + slope * d["dose"].to_numpy()
+            for name, slope in (("a", 0.5), ("b", 0.6))
+        },
+    },
     "outcome renamed": {"frame": table().rename(columns={"y": "size"}), "outcome": "size"},
     "held-out outcomes absent": {"frame": table().assign(y=lambda t: t["y"].where(t["dose"] < 8))},
     "rivals renamed and reordered": {"mechanisms": {"z": line(0.6), "y": line(0.5)}},

@@ -14,7 +14,7 @@ from heldout.model.fingerprint import digest, fingerprint_and_code
 from heldout.model.graph import Graph
 from heldout.model.predictor import Draws, Predictor
 from heldout.scoring.laws import Array
-from heldout.study.columns import as_levels, find, plain
+from heldout.study.columns import as_levels, labels, plain
 
 
 def canonical_fingerprint(bound: BoundMechanism, holdouts: list[str]) -> str:
@@ -70,10 +70,14 @@ def _orders(bound: BoundMechanism, content: list[Array]) -> Iterator[Array]:
     def by(keys: list[Array]) -> Array:
         return rows[np.lexsort(keys[::-1])]
 
-    who = [study.unit, find(design, "id"), *study.groups]
-    when = [*who, find(design, "time")]
-    read = [study.observable, *_columns_read(bound)]
+    read = _columns_read(bound)
     read += [name for noise in bound.noise.values() for name in noise.columns.values()]
+    # By content, so that neither their names nor the order of the mechanism's lines matters.
+    read = sorted({*read} & {*design}, key=lambda n: (digest(np.sort(labels(design[n]))), n))
+    individual, time = ([n for n in read if n.casefold() == word] for word in ("id", "time"))
+    who = [study.unit, *individual]
+    when = [*who, *time]
+    read += [study.observable, *study.groups]
     # Columns that the mechanism was not seen to read only break ties, so adding one moves nothing.
     keys = [*ranks([*when, *read]), *(values[rows] for values in content)]
     rest = sorted(set(design.columns) - {*when, *read, *study.outcome_copies}, key=str)
@@ -84,7 +88,7 @@ def _orders(bound: BoundMechanism, content: list[Array]) -> Iterator[Array]:
 
 
 def _columns_read(bound: BoundMechanism) -> list[Any]:
-    """The columns that the mechanism takes by name, in the order it takes them."""
+    """The columns that the mechanism takes by name."""
     read: list[Any] = []
 
     class Watched(pd.DataFrame):
