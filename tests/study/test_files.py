@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -38,6 +40,7 @@ SAVED = {
     "empty rows": CLEAN.replace("None\n", "None\n,,,\n\n"),
     "empty columns": "".join(f",{line[:-1]},,\n" for line in LINES),
     "padding": CLEAN.replace(",", " , "),
+    "padded quotes": CLEAN.replace("007,", '"007" ,').replace("None", '"None" '),
     "dots": CLEAN.replace(",,", ",.,"),
     "na": CLEAN.replace(",,", ",NA,"),
     "hash id": "#" + CLEAN,
@@ -105,6 +108,15 @@ def test_numbers_are_read_exactly(values, mark):
     cells = [repr(value).replace(".", mark) for value in (0.5, *values)]
     name = saved("n;x\n" + "".join(f"1;{cell}\n" for cell in cells))
     assert read_table(name)["x"].tolist() == [0.5, *values]
+
+
+PIECES = [*',;\t \n\n\n".#C-<', "id", "time", "dv", "1", "02", "2.5", "1,234", "NA", "BLQ", "1e999"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=40))
+def test_any_text_is_a_table_or_a_clear_error(pieces):
+    with contextlib.suppress(DataError):
+        assert len(read_table(saved("".join(pieces)))) > 0
 
 
 def test_censored_cells_and_comment_rows_reach_the_study():

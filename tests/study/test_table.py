@@ -130,6 +130,24 @@ def test_a_word_among_numbers_is_named():
         study(table)
 
 
+def test_zero_padded_numbers_are_numbers_where_a_holdout_compares_them():
+    table = tumours().assign(dose=lambda t: t["dose"].map("{:03}".format))
+    assert study(table).challenges == study().challenges
+    np.testing.assert_array_equal(study(table).blinded().unblinded(table).y, study().y)
+
+
+def test_a_sample_that_was_forecast_and_then_missed():
+    table = events().assign(MDV=lambda t: t["EVID"])
+    blind = event_study(table).blinded()
+    table.loc[17, ["DV", "MDV"]] = [0, 1]
+    for data in (table[::-1], event_study(table)):
+        opened = blind.unblinded(data)
+        assert opened.exclusions[16:].tolist() == ["", "missing outcome"]
+    table.loc[1, "MDV"] = 1
+    with pytest.raises(DataError, match="row 1 differs"):
+        blind.unblinded(table)
+
+
 def test_censoring_from_cells_a_column_and_a_limit():
     table = tumours().astype({"volume": object})
     table.loc[:5, "volume"] = ["<0.05", "BLQ", ">900", ".", 0.0, 2.0]

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _DOSE_ITEMS = frozenset({"amt", "rate", "ii", "addl", "ss"})
 _BOOKKEEPING = frozenset({"evid", "mdv", "c", "id", "addl", "ii"})
 _ORDERED = ("interpolation", "dose_extrapolation", "time_extrapolation")
+_NOTABLE = 0.15  # fewer rows than this fall outside the calibrated range by chance
 _SCHEDULE = "dosing times"
 
 
@@ -43,9 +44,8 @@ def resolve_along(study: "Study", holdout: Holdout) -> str | None:
 
 def _sides(study: "Study", held: np.ndarray, column: str) -> tuple[np.ndarray, np.ndarray]:
     """The calibration and held-out rows on which a column means something."""
-    doses = study._kinds == rows.DOSE
-    on_doses = column.casefold() in _DOSE_ITEMS or column == rows.amount_column(study.inputs)
-    if on_doses and doses.any():
+    amount = column.casefold() == "dose" and column == rows.amount_column(study.inputs)
+    if (amount or column.casefold() in _DOSE_ITEMS) and (doses := study._kinds == rows.DOSE).any():
         return study.calibration & doses, held & doses
     # A calibration row without an outcome, such as a time to plot, teaches the fit nothing.
     return study.calibration & ~np.isnan(study.y), held & study.measurement
@@ -69,27 +69,20 @@ def _compare(study: "Study", held: np.ndarray, column: str, named: bool) -> dict
         # A set level is shared by units; a trait, such as weight, is new in every unit.
         level = named or pd.Series(units[seen.index]).groupby(old).nunique().mean() >= 2
         change = None
-        if outside.all() or (outside.any() and level and fresh.mean() == outside.mean()):
-            change = (
-                "beyond the calibrated range"
-                if outside.all()
-                else "partly beyond the calibrated range"
-            )
-        elif outside.any() and named:
+        if outside.all():
+            change = "beyond the calibrated range"
+        elif outside.any() and (named or (level and outside.mean() >= _NOTABLE)):
             change = "partly beyond the calibrated range"
         elif level and fresh.all():
             change = "new values inside the calibrated range"
         texts = _span(old), _span(values)
         same = old.min() == old.max() == values.min() == values.max()
     else:
+        own = seen.nunique() >= max(units[seen.index].nunique(), 3)
+        if own and not named and column != study.context:
+            return None  # a name for each unit or sample
         before, after = (sorted(set(labels(side).tolist())) for side in (seen, new))
         unseen = sorted(set(after) - set(before))
-        if (
-            not named
-            and column != study.context
-            and len(before) >= max(units[seen.index].nunique(), 3)
-        ):
-            return None  # a name for each unit or sample
         change = ("new values" if unseen == after else "some new values") if unseen else None
         texts = listing(before, 8) or "none", listing(after, 8)
         same = len(before) == 1 and before == after
@@ -136,7 +129,8 @@ def _restates(study: "Study", holdout: Holdout, column: str, other: str) -> bool
         return False
     if column == study.context:
         return True
-    amount = rows.amount_column(study.inputs)
+    dosing = column.casefold() in ("amt", "dose", "rate")
+    amount = rows.amount_column(study.inputs) if dosing else None
     if column == amount or column.casefold() == "rate":
         along_dose = other == holdout.along and holdout.challenge in _ORDERED[:2]
         return along_dose or other == amount or "dos" in other.casefold()
@@ -247,8 +241,11 @@ def describe(study: "Study", holdout: Holdout) -> dict[str, Any]:
         _check_novelty(study, holdout, held, list(dict.fromkeys([*columns, *items])))
     compared = [found for c in columns if (found := _compare(study, held, c, c in named))]
     constant = [{"column": c["column"], "value": c["held_out"]} for c in compared if c.pop("same")]
+    entries = [c for c in compared if c["change"]] + _schedule_change(study, held)
+    if holdout.fraction is not None:  # it changes nothing on purpose; see its balance
+        entries = []
     changed: list[dict[str, Any]] = []
-    for entry in [c for c in compared if c["change"]] + _schedule_change(study, held):
+    for entry in entries:
         same = (c for c in changed[:20] if _restates(study, holdout, entry["column"], c["column"]))
         if (first := next(same, None)) is not None:
             first["also"].append(entry["column"])

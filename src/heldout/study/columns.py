@@ -42,7 +42,9 @@ def label(value: Any) -> str:
 def labels(column: pd.Series) -> np.ndarray:
     """`label` of every cell, and "" for an empty one."""
     codes, values = pd.factorize(column)
-    return np.array([*map(label, values), ""], dtype=str)[codes]
+    ready = values.dtype.kind in "iu" or isinstance(values.dtype, pd.StringDtype)
+    texts = values.tolist() if ready else [label(value) for value in values.tolist()]
+    return np.array([*texts, ""], dtype=str)[codes]
 
 
 def suggest(name: Any, known: Iterable[Any]) -> str:
@@ -91,12 +93,14 @@ def require(table: pd.DataFrame, wanted: Sequence[tuple[str, str]]) -> pd.DataFr
     renames: dict[str, str] = {}
     problems = []
     for name, role in dict.fromkeys(wanted):
-        found = matches(table.columns, name)
-        if found == [name]:
+        if name in table.columns:
             continue
+        found = matches(table.columns, name)
         if len(found) == 1 and found[0] not in asked and renames.setdefault(found[0], name) == name:
             continue
         problems.append(f"{name!r} for {role}{suggest(name, table.columns)}")
+        if len(problems) == 30:
+            break
     if problems:
         raise DataError(
             f"The table has no column {'; no column '.join(problems)}.\n"
@@ -120,6 +124,8 @@ def is_numeric(column: pd.Series) -> bool:
 def numbers(column: pd.Series) -> np.ndarray:
     """The cells as floats, NaN where there is no number."""
     column = plain(column)
+    if isinstance(column.dtype, pd.StringDtype):  # failing to parse a word is slow
+        column = column.where(column.str.match(r"\s*[-+]?[\d.iI]", na=False))
     values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan, copy=True)
     if column.dtype.kind in "mM":
         values[column.isna().to_numpy()] = np.nan

@@ -71,7 +71,7 @@ def _usual_form(x: np.ndarray, y: np.ndarray, dx: np.ndarray, dy: np.ndarray) ->
             close = np.abs(gap - shift * dx) <= allowed
             # Rounding errors fill their range, where a predictor's would cluster near 0.
             fills = close.any() and np.std(gap[close] / np.maximum(dx, 1e-300)[close]) > 0.17
-            finer = np.median(dx) < np.nanmedian(_slack(curve, y, dy))
+            finer = (dx < _slack(curve, y, dy)).mean() > 0.5
             if close.mean() >= 0.95 and len(x) >= 10 and (fills or finer):
                 return True
     return False

@@ -14,7 +14,6 @@ from heldout.study.columns import (
     MISSING_WORDS,
     find,
     header_name,
-    is_numeric,
     labels,
     listing,
     matches,
@@ -71,7 +70,8 @@ def load(
     table = table.set_axis(names, axis=1)
     secret = {c for name in (study.outcome, study.censoring) if name for c in matches(names, name)}
     for name, role in wanted:
-        if name not in (study.outcome, study.censoring) and secret & set(matches(names, name)):
+        found = {name} if name in table.columns else set(matches(secret, name))
+        if name not in (study.outcome, study.censoring) and secret & found:
             raise _leak(name, role)  # the outcome again, in another letter case
     table = require(table, wanted)
     for name in table.columns[(table.dtypes == "object").to_numpy()]:
@@ -158,23 +158,35 @@ def check_labels(study: "Study") -> None:
         )
 
 
-def remarks(study: "Study", holdouts: Sequence[Holdout]) -> list[str]:
-    """Oddities of the inputs, for the report. In a column that must be numbers, they are errors."""
+def settle_numbers(study: "Study", holdouts: Sequence[Holdout]) -> list[str]:
+    """Make numbers of the times and of what holdouts compare with numbers; notes on the rest."""
     notes = []
     unquoted = [h for h in holdouts if not {"'", '"'} & set(h.where or "")]
     numeric = {name for holdout in unquoted for name in query.columns_in(holdout)}
-    for name, column in study.inputs.items():
-        if name in (study.unit, *study.groups) or is_numeric(column):
+    numeric -= {study.observable}
+    for name, column in list(study.inputs.items()):
+        if name in (study.unit, *study.groups) or column.dtype.kind != "O":
             continue
-        words = np.isnan(numbers(column)) & column.notna().to_numpy()
-        if 0 < words.sum() <= 0.2 * column.count():
-            odd = labels(column[words]).tolist()
-            if {word.casefold() for word in odd} <= MISSING_WORDS:
-                continue
-            problem = f"The column {name!r} holds {odd[0]!r} among numbers, in {name_rows(words)}"
-            if name in numeric or name.casefold() == "time":
+        values = numbers(column)
+        words = np.isnan(values) & column.notna().to_numpy()
+        if words.sum() > 0.5 * column.count() or isinstance(column.dtype, pd.CategoricalDtype):
+            continue
+        words[words] = [text.casefold() not in MISSING_WORDS for text in labels(column[words])]
+        needed = name in numeric or name.casefold() == "time"
+        if needed and not words.any() and pd.api.types.infer_dtype(column) != "boolean":
+            study.inputs[name] = values  # such as days written 00, 07, 14
+        elif 0 < words.sum() <= 0.2 * column.count():
+            word = str(column[words].iloc[0])
+            problem = f"The column {name!r} holds {word!r} among numbers, in {name_rows(words)}"
+            if needed:
                 raise DataError(f"{problem}.\nGive a number there, or an empty cell.")
             notes.append(f"{problem}, so it is read as text.")
+    return notes
+
+
+def time_remarks(study: "Study") -> list[str]:
+    """A note if the clock restarts, as on a second occasion, with nothing to say so."""
+    notes = []
     time, evid = find(study.inputs, "time"), find(study.inputs, "evid")
     if time is not None and evid is not None:
         person = study.inputs[find(study.inputs, "id") or study.unit]

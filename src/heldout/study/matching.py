@@ -7,7 +7,16 @@ import pandas as pd
 
 from heldout.errors import DataError
 from heldout.study import intake, outcomes
-from heldout.study.columns import label, listing, name_rows, numbers, plain, require
+from heldout.study.columns import (
+    find,
+    is_numeric,
+    label,
+    listing,
+    name_rows,
+    numbers,
+    plain,
+    require,
+)
 from heldout.study.rows import COMMENT
 
 if TYPE_CHECKING:
@@ -21,7 +30,8 @@ def shared_codes(ours: pd.Series, theirs: pd.Series) -> np.ndarray:
     parts = [plain(ours), plain(theirs)]
     values = np.concatenate([numbers(part) for part in parts])
     empty = np.concatenate([part.isna().to_numpy() for part in parts])
-    if any(part.dtype.kind == "f" for part in parts) and np.array_equal(np.isnan(values), empty):
+    exact = any(part.dtype.kind == "f" for part in parts) or not (np.abs(values) >= 2**53).any()
+    if any(map(is_numeric, parts)) and exact and np.array_equal(np.isnan(values), empty):
         distinct, codes = np.unique(values, return_inverse=True)
         whole = distinct == np.round(distinct)
         same = np.isclose(distinct[1:], distinct[:-1], rtol=_TOLERANCE, atol=0)
@@ -36,14 +46,34 @@ def shared_codes(ours: pd.Series, theirs: pd.Series) -> np.ndarray:
     return pd.factorize(np.array([text(cell) for cell in distinct], dtype=object))[0][codes]
 
 
+def _keys(
+    study: "Study", table: pd.DataFrame, compared: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For the study's rows and then the table's: each input's code, and a key for them all."""
+    codes = np.column_stack([shared_codes(study.inputs[name], table[name]) for name in compared])
+    codes[np.flatnonzero(study._kinds == COMMENT)] = -1
+    return codes, pd.DataFrame(codes).groupby(list(range(len(compared)))).ngroup().to_numpy()
+
+
+def _empty_missed_samples(study: "Study", table: pd.DataFrame, compared: list[str]) -> pd.DataFrame:
+    """A sample that was forecast and then missed comes back with MDV 1, which is no new input."""
+    mdv = find(study.inputs, "mdv")
+    if mdv is None or mdv not in compared:
+        return table
+    ours, theirs = np.split(_keys(study, table, compared)[1], [len(study.inputs)])
+    missed = ~np.isin(theirs, ours) & (np.nan_to_num(numbers(table[mdv])) != 0)
+    unflagged = study.inputs[mdv][study.measurement].iloc[0]
+    emptied = {name: np.nan for name in (study.outcome, study.censoring) if name and name in table}
+    changes = (emptied | {mdv: unflagged}).items()
+    return table.assign(**{name: table[name].astype(object).mask(missed, v) for name, v in changes})
+
+
 def match_rows(
     study: "Study", table: pd.DataFrame, compared: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The study's row for each row of ``table``, and a key that replicates share."""
     n = len(study.inputs)
-    codes = np.column_stack([shared_codes(study.inputs[name], table[name]) for name in compared])
-    codes[np.flatnonzero(study._kinds == COMMENT)] = -1
-    keys = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
+    codes, keys = _keys(study, table, compared)
     ours, theirs = keys[:n], keys[n:]
     if (unmatched := ~np.isin(theirs, ours)).any():
         first = int(np.argmax(unmatched))
@@ -114,6 +144,7 @@ def outcomes_from(study: "Study", data: Any) -> tuple[np.ndarray, np.ndarray]:
             )
         kept = data._kinds != COMMENT
         table = require(data.inputs, wanted)[kept].reset_index(drop=True)
+        table = _empty_missed_samples(study, table, compared)
         source, keys = match_rows(study, table, compared)
         y, censored = data.y[kept], data.censored[kept]
     else:
@@ -121,7 +152,7 @@ def outcomes_from(study: "Study", data: Any) -> tuple[np.ndarray, np.ndarray]:
         table, comment, _ = intake.load(
             study, data, wanted, settle_ids=study._reading["returning_ids"] == "new"
         )
-        table = table[~comment].reset_index(drop=True)
+        table = _empty_missed_samples(study, table[~comment].reset_index(drop=True), compared)
         source, keys = match_rows(study, table, compared)
         y, censored = outcomes.read_outcomes(study, table, source)
     check_calibration(study, source, keys, y, censored)

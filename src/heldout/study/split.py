@@ -92,7 +92,11 @@ def _check(study: "Study", holdouts: Sequence[Holdout], chosen: dict[str, np.nda
     for index, holdout in enumerate(holdouts):
         mask = chosen[holdout.name] & measurement
         if not mask.any():
-            only = " other than doses and events" if chosen[holdout.name].any() else ""
+            only = (
+                " other than doses, events and rows with MDV set"
+                if chosen[holdout.name].any()
+                else ""
+            )
             seen = "".join(
                 f" {name!r} takes {listing(map(repr, study.inputs[name].unique().tolist()), 8)}."
                 for name in query.columns_in(holdout)

@@ -141,7 +141,7 @@ class Study:
             )
         self._set_rows(rows.classify(self.inputs, observable, comment))
         intake.check_labels(self)
-        self._notes = (*notes, *intake.remarks(self, holdouts))
+        self._notes = (*notes, *intake.settle_numbers(self, holdouts), *intake.time_remarks(self))
         self.noise = self._noise_by_observable(noise)
         self._scale, self._offset = np.ones(len(table)), np.zeros(len(table))
         declared = {"measured_in": measured_in, "assay": assay, "assay_context": assay_context}

@@ -90,10 +90,8 @@ def read(file: Path, encoding: str | None, expected: set[str]) -> Grid:
         separator = _separator(text, expected)
     if separator in '"\r':
         raise DataError(f"{file.name} declares the separator {separator!r}.\nUse a comma or tab.")
-    if separator == "\t" or separator == " ":
-        text = re.sub(r'" +(?=\t)', '"', text)
-    else:  # the csv module takes padding after a closing quote for an error
-        text = re.sub(rf'"[ \t]+(?={re.escape(separator)}"|\r?$)', '"', text, flags=re.MULTILINE)
+    if separator != " ":  # the csv module takes padding after a closing quote for an error
+        text = re.sub(rf'" +(?={re.escape(separator)}|\r?$)', '"', text, flags=re.MULTILINE)
     # Unquoted, a first cell without a header could as well be half of a decimal-comma number.
     row_names = separator != "," or re.search(r'^"\d+",', text[:100_000], re.MULTILINE) is not None
     grid = Grid(file.name, [], [], separator, row_names)

@@ -31,13 +31,14 @@ def _value(cell: Any) -> Any:
 
 def _rows(sheet: Any, name: str) -> Iterator[tuple[int, list[Any]]]:
     sheet.reset_dimensions()  # the size that a file declares is often wrong
-    width = 0
+    width = filled = 0
     for line, cells in enumerate(sheet.iter_rows(), 1):
         row = [_value(cell) for cell in cells]
         while row and row[-1] == "":
             row.pop()
-        width = max(width, len(row))
-        check_size(name, line, width)
+        width, filled = max(width, len(row)), filled + bool(row)
+        check_size(name, rows=line)
+        check_size(name, filled, width)
         if row:
             yield line, row
 
