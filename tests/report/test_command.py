@@ -20,6 +20,7 @@ study = ho.Study(
 )
 mechanisms = RIVALS
 title = "My study"
+judgements = {{"plausibility": {{"slow": "Doubtful.", "right": "Likely."}}}}
 
 if __name__ == "__main__":
     raise SystemExit("not for the command to run")
@@ -94,6 +95,7 @@ def test_one_holdout_and_one_mechanism_can_be_scored(heldout, capsys):
     assert main(["run", "study.py", *options]) == 0
     units = ho.load("study-result.nc").units
     assert set(zip(units["mechanism"], units["holdout"], strict=True)) == {("right", "at 8")}
+    assert "Likely." in Path("study-report.html").read_text(encoding="utf-8")
     assert not Path(".heldout").exists()
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from report_studies import LABELS, RIVALS, decay_study, decay_table
+from report_studies import LABELS, RIVALS, decay, decay_study, decay_table
 from scipy import optimize, stats
 
 import heldout as ho
@@ -89,6 +89,18 @@ def test_a_steady_state_and_an_infinite_score_are_drawn(awkward):
     assert drawn(ax, "o")[:, 0].max() == ax.get_xticks()[-1]
     assert len(drawn(plots.ranking(awkward, LABELS[1]).axes[0], "<")) == 1
     assert len(drawn(plots.unit_differences(awkward, LABELS[1]).axes[-1], "<")) == 1
+
+
+def test_without_a_time_or_a_dose_each_condition_has_its_own_band():
+    table = decay_table(3, times=[1]).assign(drug=lambda t: t["dose"].map("drug {}".format))
+    level = dict(zip(table["drug"], decay(0.3)(table), strict=True))
+    holdout = ho.Holdout("new", "drug == 'drug 2'", "new_perturbation")
+    study = decay_study(table.drop(columns=["dose", "time"]), holdout=holdout, context="drug")
+    rivals = {"known": lambda design: design["drug"].map(level).to_numpy(float)}
+    (ax,) = plots.forecasts(ho.fit(study, rivals, store=None, draws=100).predict()).axes
+    names = [label.get_text() for label in ax.get_xticklabels()]
+    assert names == ["drug 1", "drug 4", "drug 8", "drug 2"]
+    assert list(drawn(ax, "_")[:, 1]) == pytest.approx([level[name] for name in names], rel=0.05)
 
 
 def test_two_hundred_units_take_no_more_room_than_a_few(cohort):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from heldout import __version__
-from heldout.errors import HeldoutError
+from heldout.errors import ConvergenceError, HeldoutError
 from heldout.petab import command as petab
 
 ERROR, UNMET, INTERRUPTED = 1, 3, 130
@@ -112,7 +112,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         from heldout.display import printable
 
         lines = [*f"{type(error).__name__}: {error}".split("\n"), *getattr(error, "__notes__", ())]
+        if isinstance(error, ConvergenceError):
+            lines.append("On the command line, those are --attempts and --allow-unconverged.")
         print(*map(printable, lines), sep="\n", file=sys.stderr)
+        return ERROR
+    except ModuleNotFoundError as error:
+        if "heldout[" not in str(error):  # ours name the extra that is missing
+            raise
+        print(error, file=sys.stderr)
         return ERROR
     except KeyboardInterrupt:
         print("Interrupted. Fits that had finished are in the store, if any.", file=sys.stderr)

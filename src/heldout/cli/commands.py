@@ -6,7 +6,7 @@ import runpy
 import sys
 import traceback
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import resources
 from importlib.util import find_spec
@@ -19,10 +19,9 @@ from rich.console import Console
 import heldout as ho
 from heldout.display import printable
 from heldout.errors import DataError, HeldoutError
-from heldout.report import export, page, summary, text
+from heldout.report import export, judgements, page, summary, text
 from heldout.report.blocks import Facts, Text, table
 from heldout.report.files import replace_file
-from heldout.report.judgements import read_judgements
 
 _EXAMPLE = "erlotinib.py"
 
@@ -105,17 +104,27 @@ def _keep_forecast(forecast: Any, name: str, args: Namespace) -> None:
     _say(f"No held-out outcome was scored. To score it, rerun with --forecast {path}")
 
 
-def _assess(study: Any, mechanisms: Any, name: str, args: Namespace) -> bool:
+def _check_names(study: Any, mechanisms: Any, args: Namespace) -> None:
+    """Refuse now what scoring or the report would refuse only after the fit."""
+    from heldout.model.mechanism import as_mechanisms
     from heldout.stages.forecast import check_scoring, chosen
+    from heldout.stages.planning import require_study
 
-    read_judgements(args.judgements, mechanisms if isinstance(mechanisms, Mapping) else ())
+    require_study(study)
+    check_scoring(args.budget or 0, None)
+    chosen(args.score, list(study.held_out), "holdout")
+    scored = chosen(args.only, list(as_mechanisms(mechanisms)), "mechanism")
+    words = judgements.load(args.judgements)
+    judgements.read_judgements(words, mechanisms)
+    kept = {name: own for name, own in words.get("plausibility", {}).items() if name in scored}
+    args.judgements = {**words, "plausibility": kept}
+
+
+def _assess(study: Any, mechanisms: Any, name: str, args: Namespace) -> bool:
+    _check_names(study, mechanisms, args)
     sampling = _given(args, "draws", "tune", "attempts", "target_accept", "allow_unconverged")
     scoring = {"holdouts": args.score, "only": args.only} | _given(args, "budget")
-    if isinstance(study, ho.Study) and isinstance(mechanisms, Mapping):
-        chosen(args.score, list(study.held_out), "holdout")
-        chosen(args.only, list(mechanisms), "mechanism")
     with _executor(args.scheduler) as executor:
-        check_scoring(args.budget or 0, executor)
         if args.forecast:
             forecast = _saved_forecast(args.forecast)
             scoring |= {"data": study, "mechanisms": mechanisms}
@@ -128,11 +137,12 @@ def _assess(study: Any, mechanisms: Any, name: str, args: Namespace) -> bool:
                 _keep_forecast(forecast, name, args)
                 return True
         result = forecast.score(executor=executor, **scoring)
-    text.show(summary.blocks(result), Console(highlight=False))
-    print()
     path = args.save or f"{name}-result.nc"
-    result.save(path)
-    _say(f"Result: {path}")
+    try:
+        result.save(path)
+    finally:  # a closed pipe must not cost the file, nor a full disk the scores
+        text.show(summary.blocks(result), Console(highlight=False))
+    _say("", f"Result: {path}")
     _publish(result, name, args)
     return bool(result.accepted)
 
@@ -145,9 +155,8 @@ def _running(script: Path) -> Iterator[dict[str, Any]]:
             f"There is no Python file at {script}.\n"
             "Give a script that defines `study` and `mechanisms`; `heldout example` leaves one."
         )
-    folder, argv = str(script.resolve().parent), sys.argv
-    sys.path.insert(0, folder)
-    sys.argv = [str(script)]
+    before = sys.path, sys.argv
+    sys.path, sys.argv = [str(script.resolve().parent), *sys.path], [str(script)]
     try:
         names = runpy.run_path(str(script), run_name="__study__")
         if absent := [name for name in ("study", "mechanisms") if name not in names]:
@@ -162,8 +171,7 @@ def _running(script: Path) -> Iterator[dict[str, Any]]:
             error.add_note(f"(at line {lines[-1]} of {script})")
         raise
     finally:
-        sys.path.remove(folder)
-        sys.argv = argv
+        sys.path, sys.argv = before
 
 
 def _run_script(script: Path, args: Namespace) -> bool:

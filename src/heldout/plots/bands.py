@@ -14,6 +14,7 @@ from heldout.display import colours, printable
 from heldout.plots import layout, style
 from heldout.plots.style import GREY, INK, text
 from heldout.scoring.moments import QUANTILES
+from heldout.study.columns import is_numeric
 from heldout.study.rows import FLAGGED
 
 if TYPE_CHECKING:
@@ -136,30 +137,32 @@ def _draw_panel(
     band, predicted = curves
     if axis is None:
         order = pd.Series(predicted[rows]).fillna(np.inf).rank(method="first").to_numpy()
-        x, steady = 100 * (order - 0.5) / len(rows), np.zeros(len(rows), bool)
-        ax.set_xlim(-3, 103)
+        axis = layout.Axis(100 * (order - 0.5) / len(rows), (-3, 103), False, None)
+        x = axis.positions
     else:
         x = axis.positions[rows]
-        steady = x == axis.steady
-        axis.apply(ax)
+    axis.apply(ax)
     is_binary = layout.is_binary(study, study.observables[rows[0]])
     units = study.inputs[study.unit].cat.codes.to_numpy()[rows]
     seen = study.calibration[rows]
     if seen.all():
         ax.set_facecolor(style.SHADE)
+    # No band runs from one label to the next, or from the last time to the steady state.
+    piece = np.where(np.isfinite(x), x == axis.steady if axis.levels is None else x, -1)
     for side, ink in ((seen, GREY), (~seen, INK)):
-        for own in (side & ~steady & np.isfinite(x), side & steady):
-            if own.any() and is_binary:
+        for each in np.unique(piece[side & (piece >= 0)]):
+            own = side & (piece == each)
+            if is_binary:
                 groups = layout.bins(x[own], 40)
                 means = [(x[own][g].mean(), predicted[rows[own]][g].mean()) for g in groups]
-                ax.plot(*np.transpose(means), ".-" if len(means) < 4 else "-", color=colour)
-            elif own.any():
+                ax.plot(*np.transpose(means), "s-" if len(means) < 4 else "-", color=colour, ms=4)
+            else:
                 _draw_band(ax, x[own], band[:, rows[own]], units[own], colour, log)
         own = side & ~np.isnan(study.y[rows])
         y = study.y[rows[own]]
         if is_binary:
-            y = y + np.random.default_rng(0).uniform(-0.04, 0.04, len(y))
-        style.marks(ax, x[own], y, study.censored[rows[own]], ink)
+            y = y + np.random.default_rng(1).uniform(-0.04, 0.04, len(y))
+        style.marks(ax, axis.scattered(x[own]), y, study.censored[rows[own]], ink)
     if np.isnan(predicted[rows]).all():
         style.corner(ax, "no forecast")
     else:
@@ -189,7 +192,8 @@ def forecasts(
     observable
         Needed if the study has several.
     x
-        The horizontal axis: by default the time, else the dose, else the rank of the prediction.
+        The horizontal axis: by default the time, else the dose, else the condition, else the rank
+        of the prediction.
     by
         The column whose values get a panel each: by default the context. Pass the unit column for
         individual plots.
@@ -206,11 +210,15 @@ def forecasts(
         held = study.held_out[layout.choose("holdout", holdout, study.held_out)]
         rows &= held | (study.calibration & units.isin(units[held]).to_numpy())
     layout.require_rows(rows, f"{observable!r} in the holdout {holdout!r}")
-    x = x or layout.course_column(study, rows)
-    is_time = x == layout.time_column(study, rows)
-    axis = None if x is None else layout.Axis.of(layout.column(study, x), rows, not is_time)
-    joined = x is not None and all(h.along == x for h in study.holdouts)
-    everything = _panels(study, rows, by or _panel_column(study, rows, x), joined)
+    curve = x or layout.course_column(study, rows)
+    x, axis = curve or layout.condition_column(study, rows), None
+    if x is not None and curve and is_numeric(values := layout.column(study, x)):
+        axis = layout.Axis.of(values, rows, x != layout.time_column(study, rows))
+    elif x is not None:
+        order = np.flatnonzero(rows)[np.argsort(~study.calibration[rows], kind="stable")]
+        axis, curve = layout.Axis.of_labels(layout.column(study, x), order), None
+    joined = x is not None and (curve is None or all(h.along == x for h in study.holdouts))
+    everything = _panels(study, rows, by or _panel_column(study, rows, curve), joined)
 
     names = list(colours(result))
     found = _fewer(study, everything, max(_MOST_AXES // len(names) // _ACROSS, 1) * _ACROSS)
@@ -218,6 +226,7 @@ def forecasts(
     across = -(-len(found) // blocks)
     height = min(float(np.interp(across, [2, 6], [1.9, 1.35])), 8.8 / (blocks * len(names)))
     figure, axes = style.panels(blocks * len(names), across, max(height, 1.05))
+    figure.set_figwidth(max(figure.get_figwidth(), 6))
 
     log, binary = layout.is_multiplicative(study, observable), layout.is_binary(study, observable)
     curves = {name: _curves(result, forecast, name) for name in names}

@@ -156,6 +156,7 @@ def vpc(
                 alone = (x == axis.steady) | (np.sum(x != axis.steady) == 1)
                 ax.vlines(x[alone], low[alone], high[alone], linewidth=9, **fill)
                 ax.fill_between(x[~alone], low[~alone], high[~alone], linewidth=0, **fill)
+                ax.plot(x[~alone], own["median"][~alone], color=colour[name], linewidth=0.7)
                 ax.plot(x, own["observed"], "o-" if middle else ".--", color=INK, ms=3, lw=0.9)
             axis.apply(ax)
             ax.tick_params(labelleft=ax is strip[0])

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from heldout import views
 from heldout.errors import DataError
 from heldout.plots import style
-from heldout.study.columns import is_numeric, listing, numbers, plain, suggest
+from heldout.study.columns import is_numeric, labels, listing, numbers, plain, suggest
 
 if TYPE_CHECKING:
     from heldout.stages import Assessment
@@ -96,18 +96,35 @@ def course_column(study: "Study", rows: np.ndarray) -> str | None:
     return str(steps[0]) if len(steps) == 1 else along_column(study, rows)
 
 
+def condition_column(study: "Study", rows: np.ndarray) -> str | None:
+    """With no time or dose: the labels of the conditions, if an axis can hold them."""
+    changed = [c["column"] for found in study.challenges.values() for c in found["changed"]]
+    candidates = [name for name in (study.context, *changed, study.unit) if name in study.inputs]
+    return next((name for name in candidates if 1 < study.inputs[name][rows].nunique() <= 24), None)
+
+
 def column(study: "Study", name: str) -> pd.Series:
     return plain(study.inputs[choose("column", name, map(str, study.inputs))])
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A numeric input as positions. Infinity, a steady state, stands just past the last time."""
+    """An input as positions. Infinity, a steady state, stands just past the last time."""
 
     positions: np.ndarray
     limits: tuple[float, float]
     log: bool
     steady: float | None
+    levels: list[str] | None = None
+
+    @classmethod
+    def of_labels(cls, values: pd.Series, order: np.ndarray) -> "Axis":
+        """Each label has a place, in the order in which the rows ``order`` first have it."""
+        names = labels(values)
+        levels = pd.Index(pd.unique(names[order]))
+        return cls(
+            levels.get_indexer(pd.Index(names)).astype(float), (0, 1), False, None, list(levels)
+        )
 
     @classmethod
     def of(cls, values: pd.Series, rows: np.ndarray, may_be_log: bool) -> "Axis":
@@ -119,7 +136,14 @@ class Axis:
         x = x if steady is None else np.where(np.isposinf(x), steady, x)
         return cls(x, style.data_range(x[rows], x[:0], log), log, steady)
 
+    def scattered(self, x: np.ndarray) -> np.ndarray:
+        """Points under one label are spread sideways, so that they can be counted."""
+        return x if self.levels is None else x + np.random.default_rng(0).uniform(-0.2, 0.2, len(x))
+
     def apply(self, ax: Axes) -> None:
+        if self.levels is not None:
+            style.category_axis(ax, "x", self.levels, 16)
+            return
         style.set_range(ax, "x", self.limits, self.log)
         if self.steady is not None:
             low, high = self.limits

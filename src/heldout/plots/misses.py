@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from heldout.display import colours
 from heldout.plots import layout, style
 from heldout.plots.style import GREY, INK, text
-from heldout.study.columns import is_numeric, labels
+from heldout.study.columns import is_numeric
 
 if TYPE_CHECKING:
     from heldout.stages import Assessment
@@ -77,18 +77,18 @@ def _default_columns(result: "Assessment", rows: np.ndarray) -> list[str]:
 
 
 def _draw_residuals(
-    ax: Axes, x: np.ndarray, own: pd.DataFrame, kind: str, colour: str, discrete: bool
+    ax: Axes, axis: layout.Axis, x: np.ndarray, own: pd.DataFrame, kind: str, colour: str
 ) -> None:
     value = own[kind].to_numpy(float)
     shown = ~np.isnan(value) & np.isfinite(x)
     x, value, censored = x[shown], value[shown], own["censored"].to_numpy()[shown]
-    spread = np.random.default_rng(0).uniform(-0.25, 0.25, len(x)) * discrete
+    spread, discrete = axis.scattered(x), axis.levels is not None
     beyond = np.abs(value) > _REACH
     ax.axhspan(-1.96, 1.96, color=style.SHADE, linewidth=0)
     ax.axhline(0, color=GREY, linewidth=0.6)
-    style.marks(ax, (x + spread)[~beyond], value[~beyond], censored[~beyond], colour)
+    style.marks(ax, spread[~beyond], value[~beyond], censored[~beyond], colour)
     edge = layout.evenly(np.flatnonzero(beyond).tolist(), 300)
-    ax.plot((x + spread)[edge], _REACH * np.sign(value[edge]), "x", color=colour, ms=3.5, mew=0.7)
+    ax.plot(spread[edge], _REACH * np.sign(value[edge]), "x", color=colour, ms=3.5, mew=0.7)
     groups = layout.bins(x, len(x) if discrete else int(np.clip(len(x) // 4, 2, 12)))
     at = [np.median(x[own]) for own in groups]
     middle = np.clip([np.median(np.clip(value[own], -99, 99)) for own in groups], -_REACH, _REACH)
@@ -130,23 +130,17 @@ def residuals(
     for stack, name in zip(axes.T, columns, strict=True):
         of_forecast = name == "predicted" and name not in study.inputs
         values = points["predicted"] if of_forecast else layout.column(study, name)
-        levels = None
-        if not of_forecast and (name in (study.unit, study.observable) or not is_numeric(values)):
-            levels = pd.Index(pd.unique(labels(values)[rows]))
+        if of_forecast:
+            log = all(layout.is_multiplicative(study, o) for o in points["observable"].unique())
+            axis = layout.Axis.of(values, np.isfinite(values.to_numpy()), log)
+        elif name in (study.unit, study.observable) or not is_numeric(values):
+            axis = layout.Axis.of_labels(values, np.flatnonzero(rows))
+        else:
+            axis = layout.Axis.of(values, rows, name != layout.time_column(study, rows))
         for ax, (mechanism, own) in zip(stack, groups, strict=True):
-            if levels is not None:
-                x = levels.get_indexer(labels(values)[own["row"]]).astype(float)
-                style.category_axis(ax, "x", levels, 16)
-            elif of_forecast:
-                log = all(layout.is_multiplicative(study, o) for o in points["observable"].unique())
-                axis = layout.Axis.of(values, np.isfinite(values.to_numpy()), log)
-                x = axis.positions[values.index.get_indexer(own.index)]
-            else:
-                axis = layout.Axis.of(values, rows, name != layout.time_column(study, rows))
-                x = axis.positions[own["row"]]
-            if levels is None:
-                axis.apply(ax)
-            _draw_residuals(ax, x, own, kind, colour[mechanism], levels is not None)
+            axis.apply(ax)
+            at = points.index.get_indexer(own.index) if of_forecast else own["row"].to_numpy()
+            _draw_residuals(ax, axis, axis.positions[at], own, kind, colour[mechanism])
             ax.tick_params(labelbottom=ax is stack[-1])
         stack[-1].set_xlabel(text(name, 30))
     for ax, (mechanism, _) in zip(axes[:, 0], groups, strict=True):

@@ -220,7 +220,7 @@ def legend(figure: Figure, handles: Sequence[Any]) -> None:
 def category_axis(ax: Axes, side: str, names: Iterable[Any], width: int = 26) -> None:
     """Names at 0, 1, 2..., from the top down on a vertical axis."""
     labels = [text(name, width) for name in names]
-    step = -(-len(labels) // (60 if side == "y" else 12)) or 1
+    step = -(-len(labels) // (60 if side == "y" else 24)) or 1
     slanted = side == "x" and sum(map(len, labels[::step])) > 24
     style = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     getattr(ax, f"{side}axis").set_ticks(range(0, len(labels), step), labels[::step], **style)

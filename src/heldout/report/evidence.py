@@ -125,7 +125,7 @@ def residuals(result: "Assessment", holdout: str) -> list[Block]:
     for name in rows["mechanism"]:
         own = tested[tested["mechanism"] == name]
         texts = list(own[own["found"]].sort_values("p_adjusted", kind="stable")["text"])
-        texts = texts[:6] + [f"The table `findings` has {len(texts) - 6} more."] * (len(texts) > 6)
+        texts = texts[:6] + [f"The table “findings” has {len(texts) - 6} more."] * (len(texts) > 6)
         none = f"None of {len(own)} checks found a fault." if len(own) else "It was not checked."
         lines.append((name, " ".join(texts) or none))
     words = (
@@ -187,7 +187,7 @@ def differences(result: "Assessment", holdout: str) -> list[Block]:
         )
     weights = standings.dropna(subset="stacking_weight")
     if len(weights) > 1:
-        shares = (f"{n} {w:.2f}" for n, w in weights[["mechanism", "stacking_weight"]].values)
+        shares = (f"“{n}” {w:.2f}" for n, w in weights[["mechanism", "stacking_weight"]].values)
         words = f"{', '.join(shares)}. They blend forecasts, and are not model probabilities."
         found.append(Text(words, label="Stacking weights:"))
     power = result.power

@@ -41,7 +41,10 @@ type Words = dict[tuple[str, str], tuple[str, str]]
 """(rating, text), by ("item", key) and by ("plausibility", mechanism)."""
 
 
-def _load(path: str | os.PathLike[str]) -> dict[str, Any]:
+def load(path: Any) -> Any:
+    """The contents of a TOML file; anything but a path is returned as it is."""
+    if not isinstance(path, str | os.PathLike):
+        return {} if path is None else path
     try:
         return tomllib.loads(str(from_bytes(Path(path).expanduser().read_bytes()).best()))
     except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:
@@ -72,7 +75,7 @@ def _rated(name: str, value: Any) -> tuple[str, str]:
 
 def read_judgements(given: Any, mechanisms: Iterable[str]) -> Words:
     """Check the user's words, so that a misspelt key cannot drop a judgement from the report."""
-    given = _load(given) if isinstance(given, str | os.PathLike) else {} if given is None else given
+    given = load(given)
     if not isinstance(given, Mapping) or not isinstance(given.get("plausibility", {}), Mapping):
         raise DataError(
             "The judgements must be a dict or a TOML file, with `plausibility` by mechanism.\n"

@@ -13,7 +13,7 @@ from heldout.study.columns import label, listing
 if TYPE_CHECKING:
     from heldout.stages import Assessment
 
-_MOST_NAMES = 400
+_MOST_NAMES = 250
 
 
 def plan(result: "Assessment") -> list[Block]:
@@ -111,7 +111,8 @@ def data(result: "Assessment") -> list[Block]:
     scored = views.scored_holdouts(result)
     for part, rows in ({"calibration": study.calibration} | study.held_out).items():
         names = [label(name) for name in units[rows].dropna().unique().sort_values()]
-        words = f"{count(len(names), 'unit')}: {listing(names, _MOST_NAMES)}."
-        words += " The exported table `members` lists them all." * (len(names) > _MOST_NAMES)
+        many = len(names) > _MOST_NAMES
+        words = f"{count(len(names), 'unit')}: {listing(names, 20 if many else _MOST_NAMES)}."
+        words += " The exported table “members” lists them all." * many
         members.append((part + " (not scored)" * (part not in ("calibration", *scored)), words))
     return [*found, Heading("Who was on each side"), Facts(members)]
