@@ -60,7 +60,7 @@ def dosed(design: pd.DataFrame) -> np.ndarray:
 
 
 def gompertz(design: pd.DataFrame, kill: Any) -> Any:
-    """Solves d ln V / dt = rate - slowing ln(V / V0) - kill, with kill for a day after each dose."""
+    """Solves d ln V / dt = rate - slowing ln(V / V0) - kill, where a dose kills for one day."""
     mouse, day = design["mouse"].cat.codes.to_numpy(), design["day"].to_numpy()
     size = pm.Normal("size", np.log(0.15), 0.5)
     growth = pm.Normal("growth", 0.1, 0.1)

@@ -13,6 +13,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
@@ -41,7 +42,7 @@ class Batched:
         self._chunk = max(_MIN_CHUNK, _CHUNK_VALUES // max(width, 1))
         with GRAPH_LOCK:
             wide = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
-            results = _without_checks([pt.as_tensor(out) for out in outputs])
+            results = _plain([pt.as_tensor(out) for out in outputs])
             if inputs:
                 results = vectorize_graph(results, dict(zip(inputs, wide, strict=True)))
             self._varies = [new.ndim > old.ndim for new, old in zip(results, outputs, strict=True)]
@@ -112,12 +113,15 @@ def _root_value(variable: Tensor) -> Any:
     return None
 
 
-def _without_checks(outputs: list[Tensor]) -> list[Tensor]:
-    """Make a failed check spoil its own draw, where it would otherwise raise for all of them."""
+def _plain(outputs: list[Tensor], done: Sequence[Tensor] = ()) -> list[Tensor]:
+    """Inline subgraphs, which would be compiled, and let a failed check spoil only its draw."""
     new: dict[Tensor, Tensor] = {}
-    for node in toposort(outputs):
+    for node in toposort(outputs, blockers=done):
         inputs = [new.get(v, v) for v in node.inputs]
-        if isinstance(node.op, CheckAndRaise) and node.outputs[0].dtype.startswith("float"):
+        if isinstance(node.op, OpFromGraph):
+            inner = node.op.fgraph.bind(dict(zip(node.op.fgraph.inputs, inputs, strict=True)))
+            new.update(zip(node.outputs, _plain(list(inner), inputs), strict=True))
+        elif isinstance(node.op, CheckAndRaise) and node.outputs[0].dtype.startswith("float"):
             spoilt = -np.inf if isinstance(node.op, CheckParameterValue) else np.nan
             new[node.outputs[0]] = pt.switch(reduce(pt.and_, inputs[1:]), inputs[0], spoilt)
         elif any(v in new for v in node.inputs):

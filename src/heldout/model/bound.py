@@ -152,14 +152,22 @@ class BoundMechanism:
         self._compare(self.calibration)
         builds = [self.calibration]
         for part in (study.calibration, self.used & ~study.calibration):
-            units = np.unique(self.units[part])
-            for some in {tuple(units[:1]), tuple(units[len(units) // 2 :][:50])}:
-                rows = np.flatnonzero(part & np.isin(self.units, some))
-                builds.append(self.predictor(rows, study.calibration | part))
+            units, within = np.unique(self.units[part]), study.calibration | part
+            for some in (*self._unusual_units(part), units[len(units) // 2 :][:50]):
+                smaller = self.predictor(np.flatnonzero(part & np.isin(self.units, some)), within)
+            builds.append(smaller)
         for predictor in builds:
             for key, value in self._priors(predictor).items():
                 if not np.allclose(value, priors.get(key, np.nan), 1e-8, 1e-10, equal_nan=True):
                     raise self._row_dependence(f"a prior for {key[0]!r} that changes")
+
+    def _unusual_units(self, part: Array) -> list[int]:
+        """Units to build on alone: the first, the last, and the first that differs in any text."""
+        design, units = self.study.design[part], self.units[part]
+        chosen = [*units[:1], *units[-1:]]
+        for _, column in design.select_dtypes(exclude="number").items():
+            chosen += [*units[column.factorize()[0] > 0][:1]]
+        return list(dict.fromkeys(chosen))[:3]
 
     def _compare(self, predictor: Predictor) -> None:
         reference = self._reference

@@ -10,7 +10,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from heldout.model.batched import GRAPH_LOCK, Batched, Tensor
 from heldout.model.graph import Graph
-from heldout.model.random import sampler
+from heldout.model.random import Sampler, sampler
 from heldout.scoring.laws import Array, Law, law_of
 
 _MOMENT_REPLICATES = 32
@@ -28,7 +28,8 @@ class RowDistribution:
         if isinstance(op, RandomVariable) and not any(op.ndims_params):
             # PyMC checks parameters over all rows at once, so leave out those not asked for.
             self.parameters = [pt.broadcast_to(p, (n,))[columns] for p in op.dist_params(rv.owner)]
-            rv, columns, n = op(*self.parameters), np.arange(len(columns)), len(columns)
+            rv = op.make_node(op.rng_param(rv.owner), None, *self.parameters).outputs[rv.index]
+            columns, n = np.arange(len(columns)), len(columns)
         self.rv, self.columns, self.n = rv, columns, n
         self.discrete = not rv.dtype.startswith("float")
         self.inputs = [p.value for p in graph.parameters]
@@ -74,7 +75,7 @@ class RowDistribution:
         return Batched(self.inputs, self.parameters, self.n)
 
     @cached_property
-    def _sampler(self):  # type: ignore[no-untyped-def]
+    def _sampler(self) -> Sampler:
         with GRAPH_LOCK:
             return sampler(self.rv, self.inputs)
 

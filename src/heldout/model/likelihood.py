@@ -50,7 +50,7 @@ def _term(family: str, side: int, y: Array, f: Tensor, given: dict[str, Tensor])
     if proportional is not None and np.any(getattr(proportional, "data", 1)):
         sigma = pt.sqrt(sigma**2 + (proportional * f) ** 2)
     if family.startswith("log"):
-        # A prediction of exactly 0 (before a dose) is surely below a limit; keep its gradient finite.
+        # A prediction of 0 (before a dose) is surely below a limit; keep its gradient finite.
         f = pt.log(pt.switch(pt.eq(f, 0), 1e-300, f) if side > 0 else f)
         y = jacobian = np.log(y)
     z = (y - f) / sigma

@@ -55,7 +55,7 @@ class Predictor:
         return [p.of(x) for p in self.graph.parameters]
 
     def outputs(self, x: Array) -> list[Array]:
-        """The prediction and then each noise argument, as arrays that broadcast to draws by rows."""
+        """The prediction and then each noise argument; all broadcast to draws by rows."""
         n = len(self.graph.rows)
         found = []
         for value in self._outputs(*self._values(x)):

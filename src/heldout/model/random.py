@@ -1,11 +1,14 @@
 """Draw a random variable once for each draw of its parents."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
@@ -24,23 +27,25 @@ def sampler(rv: Tensor, inputs: list[Tensor]) -> Sampler:
         parameters = list(op.dist_params(rv.owner))
         if not any(is_random(v) for v in ancestors(parameters)):
             return _direct(rv, parameters, inputs)
-    if not set(inputs).intersection(ancestors([rv])):
+    has_parents = bool(set(inputs).intersection(ancestors([rv])))
+    failed = np.full([length or 1 for length in rv.type.shape], np.nan)
 
-        def unconditional(_: Sequence[Array], n: int, rng: np.random.Generator) -> Array:
-            with GRAPH_LOCK:
-                many = change_dist_size(rv, (n,), expand=True)
-                return pm.draw(many, random_seed=rng, mode="FAST_COMPILE")
+    @cache
+    def function(n: int | None) -> tuple[Any, list[Tensor]]:
+        output = rv if n is None else change_dist_size(rv, (n,), expand=True)
+        given = inputs if n is None else []
+        draw = pm.compile(given, output, mode="FAST_COMPILE", on_unused_input="ignore")
+        return draw, find_rng_nodes([output])
 
-        return unconditional
-
-    def one_by_one(values: Sequence[Array], n: int, rng: np.random.Generator) -> Array:
+    def through_pymc(values: Sequence[Array], n: int, rng: np.random.Generator) -> Array:
         with GRAPH_LOCK:
-            draw = pm.compile(
-                inputs, rv, random_seed=rng, mode="FAST_COMPILE", on_unused_input="ignore"
+            draw, generators = function(None if has_parents else n)
+            reseed_rngs(generators, int(rng.integers(2**63)))
+            return (
+                _each(lambda i: draw(*[v[i] for v in values]), n, failed) if has_parents else draw()
             )
-            return _each(lambda i: draw(*[v[i] for v in values]), n)
 
-    return one_by_one
+    return through_pymc
 
 
 def _direct(rv: Tensor, parameters: list[Tensor], inputs: list[Tensor]) -> Sampler:
@@ -59,24 +64,23 @@ def _direct(rv: Tensor, parameters: list[Tensor], inputs: list[Tensor]) -> Sampl
             shapes.append(value.shape[1 : 1 + batch])
             aligned.append(value)
         shape = np.broadcast_shapes(*shapes)
+        failed = np.full((*shape, *(length or 1 for length in rv.type.shape[batch:])), np.nan)
         with np.errstate(all="ignore"):
             try:
                 return np.asarray(op.rng_fn(rng, *aligned, (n, *shape)))
             except (ValueError, np.linalg.LinAlgError):
-                return _each(lambda i: op.rng_fn(rng, *[a[i % len(a)] for a in aligned], shape), n)
+                each = [np.broadcast_to(a, (n, *a.shape[1:])) for a in aligned]
+                return _each(lambda i: op.rng_fn(rng, *[a[i] for a in each], shape), n, failed)
 
     return draw
 
 
-def _each(draw: Callable[[int], Array], n: int) -> Array:
+def _each(draw: Callable[[int], Array], n: int, failed: Array) -> Array:
     """A draw whose parameters are invalid becomes NaN, and so counts as failed."""
-    found = {}
+    found = []
     for i in range(n):
         try:
-            found[i] = np.asarray(draw(i), dtype=float)
+            found.append(draw(i))
         except (ValueError, np.linalg.LinAlgError):
-            if i == n - 1 and not found:
-                raise
-    out = np.full((n, *next(iter(found.values())).shape), np.nan)
-    out[list(found)] = list(found.values())
-    return out
+            found.append(failed)
+    return np.array(np.broadcast_arrays(*found), dtype=float)

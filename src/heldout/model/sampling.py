@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,13 @@ from heldout.model.bound import BoundMechanism
 from heldout.model.density import LogPosterior
 from heldout.model.graph import Key, solvers
 from heldout.model.posterior import Posterior, prior_draws
-from heldout.model.starts import optimised, starting_points, with_finite_gradient
+from heldout.model.starts import (
+    continued,
+    far_apart,
+    optimised,
+    starting_points,
+    with_finite_gradient,
+)
 from heldout.scoring.laws import Array
 
 CHAINS = 4
@@ -33,7 +40,7 @@ class Sampler:
     draws: int = 1000
     tune: int = 600
     attempts: int = 3
-    target_accept: float = 0.85
+    target_accept: float = 0.9
 
     def __post_init__(self) -> None:
         for name, least in (("draws", 100), ("tune", 50), ("attempts", 1)):
@@ -75,26 +82,22 @@ def _converge(
         wide = wide[np.argsort(-density(wide))[:count]] if wide is not None else starts[:0]
         chosen = np.vstack([starts[: count // 2], wide])[:count]
         starts, extra["modes"] = optimised(density, chosen)
-    compiled = dataclasses.replace(
-        density.compiled, initial_point_func=lambda key: starts[key % len(starts)].copy()
-    )
+    starts = far_apart(starts, CHAINS)
     accept, seconds, gradients = sampler.target_accept, 0.0, 0
     for attempt in range(sampler.attempts):
         longer = 3**attempt
         began = time.perf_counter()
-        trace = nutpie.sample(
-            compiled,
+        trace = run_chains(
+            density,
+            starts,
+            int(rng.integers(2**63)),
             draws=sampler.draws * longer,
             tune=sampler.tune * 2**attempt,
-            chains=CHAINS,
             cores=min(cores, CHAINS),
-            seed=int(rng.integers(2**63)),
             adaptation=adaptation(graph.size),
             target_accept=accept,
             progress_bar=progress,
-            save_warmup=False,
-            store_unconstrained=True,
-        )["sample_stats"]
+        )
         seconds += time.perf_counter() - began
         gradients += int(trace["n_steps"].sum())
         # Longer runs are thinned, so that a hard fit does not also make every forecast slower.
@@ -106,12 +109,31 @@ def _converge(
             break
         if diagnostics["divergences"]:
             accept = 1 - (1 - accept) / 4
+        starts = continued(position, statistics["logp"])
     return position, statistics, diagnostics | extra | {"seconds": seconds, "gradients": gradients}
 
 
+def run_chains(density: LogPosterior, starts: Array, seed: int, **options: Any) -> Any:
+    """nutpie's sample statistics for one chain from each start."""
+
+    def run(start: Callable[[int], Array], **settings: Any) -> Any:
+        model = dataclasses.replace(density.compiled, initial_point_func=start)
+        return nutpie.sample(model, chains=len(starts), seed=seed, save_warmup=False, **settings)
+
+    # nutpie tells the start function a chain's seed and not its number, so learn the seeds first.
+    chain: dict[int, int] = {}
+
+    def numbered(key: int) -> Array:
+        return starts[chain.setdefault(key, len(chain)) % len(starts)].copy()
+
+    run(numbered, draws=1, tune=2, maxdepth=1, cores=1, progress_bar=False, return_raw_trace=True)
+    chain = {key: i for i, key in enumerate(sorted(chain))}
+    return run(numbered, store_unconstrained=True, **options)["sample_stats"]
+
+
 def adaptation(parameters: int) -> str:
-    """Low-rank adaptation saves gradients, but its own cost grows faster than the model's."""
-    return "low_rank" if parameters <= 500 else "diag"
+    """Low-rank adaptation saves gradients, until its own linear algebra costs more than they do."""
+    return "low_rank" if parameters <= 160 else "diag"
 
 
 def diagnose(position: Array, diverging: Array, keys: list[Key]) -> dict[str, Any]:

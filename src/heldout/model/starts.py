@@ -27,6 +27,29 @@ def starting_points(density: LogPosterior, rng: np.random.Generator) -> Array:
     return x[np.argsort(-values)[: max(min(finite, 8), finite // 3)]]
 
 
+def far_apart(points: Array, n: int) -> Array:
+    """The first point, then each time the one farthest from those chosen."""
+    white = points / np.maximum(points.std(axis=0), 1e-12)
+    chosen, distance = [0], np.full(len(points), np.inf)
+    while len(chosen) < n:
+        distance = np.minimum(distance, np.linalg.norm(white - white[chosen[-1]], axis=1))
+        chosen.append(int(distance.argmax()))
+    return points[chosen]
+
+
+def continued(position: Array, log_density: Array) -> Array:
+    """Where a further attempt starts: where the chains ended.
+
+    Fresh starts could miss a second mode that this attempt found, and so pass by luck. Only a
+    chain stuck far below the best, where there is no mass, is moved.
+    """
+    level = log_density.mean(axis=1)
+    best = level.argmax()
+    stuck = level < level[best] - 10 - 4 * log_density[best].std()
+    spare = position[best, :: position.shape[1] // len(position)][: len(position)]
+    return np.where(stuck[:, None], spare, position[:, -1])
+
+
 def _no_start(density: LogPosterior, x: Array) -> DataError:
     predictor = density.predictor
     graph = predictor.graph

@@ -47,7 +47,7 @@ def variance_between(first: Array, second: Array) -> Array:
 
 
 def quantiles(values: Array, levels: Array = QUANTILES) -> Array:
-    """Levels by rows, over the draws that solved. Each is one of the draws, so counts stay whole."""
+    """Levels by rows, over the draws that solved. Each is a draw, so counts stay whole."""
     ordered = np.sort(np.ascontiguousarray(values.T), axis=1)
     solved = len(values) - np.isnan(ordered).sum(axis=1)
     at = np.maximum(np.ceil(solved[:, None] * levels).astype(int) - 1, 0)

@@ -13,6 +13,7 @@ RADII = np.array([2.5, 3.5, 4.5, 7.0, 11.0, 16.0])
 _OUTER = slice(2, None)
 _MAX_AXES = 64
 _MIXED_RAYS = 8
+_WIDE_DRAWS = 1000
 
 
 def rays(draws: Array, slots: Array, rng: np.random.Generator) -> Array:
@@ -78,12 +79,14 @@ def has_other_mode(target: Tilted, found: Settled) -> bool:
     if d > FEW_PARAMETERS:
         return False
 
-    starts = np.vstack([points[-2:].reshape(-1, d), scouts])
-    heights = np.concatenate([profile[-2:].ravel(), density(scouts)])
-    far = len(starts) - len(scouts)
-    picked = [*np.argsort(-heights[:far])[:4], *far + np.argsort(-heights[far:])[:6]]
-    starts = np.vstack([starts[picked], scouts[:10]])
-    peaks, heights = ascend(lambda _, x: density(x), starts, shape.scale, steps=30)
+    some = target.start[:: max(1, len(target.start) // _WIDE_DRAWS)]
+    wide = some + rng.uniform(1, 4, (len(some), 1)) * (some - some.mean(axis=0))
+    starts = [scouts[:6]]
+    for candidates in (points[-2:].reshape(-1, d), wide, scouts):
+        outside = candidates[shape.squared_distance(candidates) > 2 * beyond]
+        if len(outside):
+            starts.append(outside[np.argsort(-density(outside))[:5]])
+    peaks, heights = ascend(lambda _, x: density(x), np.vstack(starts), shape.scale, steps=30)
     rival = (heights > np.quantile(values, 0.1)) & (shape.squared_distance(peaks) > beyond)
     for peak, height in zip(peaks[rival], heights[rival], strict=True):
         nearest = Ellipse(peak, shape.scale).squared_distance(cloud).argmin()

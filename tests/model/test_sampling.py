@@ -1,0 +1,86 @@
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy.optimize import approx_fprime
+
+import heldout as ho
+from heldout.model.bound import BoundMechanism
+from heldout.model.density import LogPosterior
+from heldout.model.sampling import diagnose
+
+KEYS = [("a",), ("u", "mouse 7")]
+HOLDOUT = ho.Holdout("far", where="x > 0.8", challenge="dose_extrapolation")
+
+
+def problems(position, diverging=0):
+    flags = np.arange(4000).reshape(4, 1000) < diverging
+    return diagnose(position, flags, KEYS)["problems"]
+
+
+def test_the_convergence_test_names_parameters():
+    position = np.random.default_rng(0).standard_normal((4, 1000, 2))
+    assert problems(position, diverging=4) == []
+    assert "5 divergences in 4000" in problems(position, diverging=5)[0]
+    position[0, :, 1] += 0.6
+    assert problems(position)[0].startswith("R-hat above 1.01 for u[mouse 7]")
+    position[:, :, 1] = np.repeat(np.random.default_rng(1).standard_normal((4, 50)), 20, axis=1)
+    assert any(p.startswith("bulk ESS below 400 for u[mouse 7]") for p in problems(position))
+
+
+@pytest.mark.slow
+def test_the_compiled_density_is_the_batched_one_for_every_family_and_side():
+    """The two are written apart, in PyTensor and in SciPy, so each checks the other."""
+    prior = pm.HalfNormal.dist
+    noise = {
+        "n": ho.Normal(prior(1), proportional=prior(1)),
+        "l": ho.LogNormal(prior(1)),
+        "t": ho.StudentT(prior(1), nu=pm.Gamma.dist(4, 1)),
+        "c": ho.NegativeBinomial(prior(5)),
+        "b": ho.Bernoulli(),
+    }
+    rows = [
+        (kind, x, y if kind != "b" else y % 2, side if kind != "b" else 0)
+        for kind in noise
+        for x, y, side in [(0.1, 1, 0), (0.3, 2, 1), (0.5, 3, -1), (0.6, 2, 0), (0.9, 1, 0)]
+    ]
+    table = pd.DataFrame(rows, columns=["kind", "x", "y", "side"]).rename_axis("id").reset_index()
+    study = ho.Study(table, "y", "id", noise, HOLDOUT, observable="kind", censoring="side")
+    mechanism = ho.Mechanism(lambda d: pm.math.sigmoid(pm.Normal("a") * d.x.to_numpy()))
+    density = LogPosterior(BoundMechanism("m", mechanism, study))
+    x = np.random.default_rng(0).normal(0, 0.5, (5, 7))
+    values, gradients = density.with_gradient(x)
+    assert values == pytest.approx(density(x))
+    for point, gradient in zip(x, gradients, strict=True):
+        expected = approx_fprime(point, lambda at: density(at[None])[0], 1e-6)
+        assert gradient == pytest.approx(expected, rel=1e-3, abs=1e-3)
+
+
+@pytest.fixture(scope="module")
+def two_modes():
+    x = np.linspace(0.1, 1, 10)
+    table = pd.DataFrame({"id": range(10), "x": x, "y": 4 * x + 0.01 * np.sin(40 * x)})
+    study = ho.Study(table, "y", "id", ho.Normal(0.02), HOLDOUT)
+    return study, lambda d: pm.Normal("root", 0, 2) ** 2 * d.x.to_numpy()
+
+
+def test_an_unconverged_fit_is_an_error_that_keeps_its_draws(two_modes):
+    study, square = two_modes
+    with pytest.raises(ho.ConvergenceError, match=r"in 2 attempts: R-hat.* for root") as caught:
+        ho.fit(study, {"square": square}, seed=1, store=None, attempts=2)
+    assert np.abs(caught.value.fit.posterior("square")["root"]).values == pytest.approx(2, abs=0.05)
+
+    rivals = {"square": square, "fixed": lambda d: 3.9 * d.x.to_numpy()}
+    result = ho.assess(study, rivals, seed=1, store=None, attempts=1, allow_unconverged=True)
+    summary = result.summary.set_index("mechanism")
+    assert not summary.converged["square"]
+    assert pd.isna(summary["rank"]["square"])
+
+
+def test_multistart_reports_separate_modes(two_modes):
+    study, square = two_modes
+    rivals = {"square": ho.Mechanism(square, multistart=12)}
+    fit = ho.fit(study, rivals, store=None, attempts=1, allow_unconverged=True)
+    first, second = fit.posteriors["square"].diagnostics["modes"]
+    assert first["log_density"] == pytest.approx(second["log_density"], abs=1e-3)
+    assert first["starts"] + second["starts"] == 12
