@@ -134,6 +134,11 @@ class Graph:
                 f"has the observed variable {model.observed_RVs[0].name!r}",
                 "Remove it and return the prediction: the study's noise adds the likelihood.",
             )
+        if named := [rv for rv in model.free_RVs if not isinstance(rv, pt.TensorVariable)]:
+            raise self.error(
+                f"declares {named[0].name!r} through pymc.dims, which heldout cannot evaluate",
+                "Use the ordinary distributions, such as pm.Normal(..., dims=...).",
+            )
         try:
             values = result.to_numpy() if isinstance(result, pd.Series) else result
             prediction = pt.as_tensor(values, allow_xtensor_conversion=True)

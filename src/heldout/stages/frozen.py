@@ -76,6 +76,7 @@ class Frozen:
         self._calibration: Calibration | None = None
         self._lock = threading.Lock()
         self._blocks: dict[str | None, list[Block]] = {}
+        self._predictors: dict[tuple[str | None, int, int], Predictor] = {}
 
     def __reduce__(self) -> Any:
         return Frozen, (self.bound, self.posterior, self.seed)
@@ -105,7 +106,9 @@ class Frozen:
         kept = []
         for i, rows in enumerate(_whole_units(np.flatnonzero(mask), self.bound.units, size)):
             seed = subseed(self.seed, self.bound.name, holdout is None, rows[0], i)
-            predictor = self.bound.predictor(rows, within)
+            if (key := (holdout, size, i)) not in self._predictors:
+                self._predictors[key] = self.bound.predictor(rows, within)
+            predictor = self._predictors[key]
             x, missing = predictor.known(draws, shared)
             x = predictor.fill(x, missing, np.random.default_rng(seed))
             keys = predictor.graph.keys
@@ -114,7 +117,7 @@ class Frozen:
             if new:
                 values = np.hstack([shared.values, x[:, new]])
                 shared = Draws.of([*shared.index, *(keys[j] for j in new)], values)
-            unseen = np.array([key not in draws.index for key in keys], dtype=bool)
+            unseen = np.array([name not in draws.index for name in keys], dtype=bool)
             block = Block(predictor, x, unseen, self._pieces(predictor, within, size), seed, keep)
             if keep:
                 kept.append(block)

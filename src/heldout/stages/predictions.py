@@ -1,5 +1,7 @@
 """Summarise a frozen mechanism's predictive draws for a holdout, or for the calibration rows."""
 
+import math
+
 import numpy as np
 import xarray as xr
 
@@ -9,7 +11,10 @@ from heldout.stages.frozen import Block, Frozen
 from heldout.stages.tasks import in_threads
 
 STORED_VALUES = 10_000_000
-"""Past this many draws times rows, stored draws are thinned. Summaries and scores use them all."""
+"""Past this many draws times rows, stored draws are thinned, and at last single precision.
+
+Moments and scores use all the draws.
+"""
 MIN_STORED_DRAWS = 200
 MEMORY_BOUND_THREADS = 4
 _CALIBRATION_DRAWS = 1000
@@ -38,8 +43,11 @@ def predict_part(frozen: Frozen, holdout: str | None) -> xr.Dataset:
         for own, found in pieces:
             for name, values in found.items():
                 if name not in columns:
-                    columns[name] = np.empty((*values.shape[:-1], len(rows)), values.dtype)
-                columns[name][..., np.searchsorted(rows, own)] = values
+                    shape = (*values.shape[:-1], len(rows))
+                    large = math.prod(shape) > STORED_VALUES and values.ndim > 1
+                    columns[name] = np.empty(shape, np.float32 if large else values.dtype)
+                with np.errstate(over="ignore"):
+                    columns[name][..., np.searchsorted(rows, own)] = values
     leading = {"band": ("quantile",), "prediction": ("sample",), "replicate": ("sample",)}
     coords = {"row": rows, "quantile": QUANTILES} | (
         {"sample": np.arange(0, n, thin)} if thin else {}
@@ -55,11 +63,13 @@ def _summarise(block: Block, thin: int) -> list[tuple[Array, dict[str, Array]]]:
         effects[p.columns] &= bool(p.levels)
     some = slice(None, None, max(1, len(block.x) // _REDRAWS))
     redrawn = block.predictor.fill(block.x[some], effects, rng) if effects.any() else None
+    # Where so many rows force thinning, a quarter of the draws is enough for the bands too.
+    skip = math.gcd(thin, 4) if thin > 4 else 1
     out = []
     for piece, law in block.laws():
         found = moments(law)
         with np.errstate(all="ignore"):
-            replicates = law.sample(rng)
+            replicates = (law if skip == 1 else piece.law(block.x[::skip])).sample(rng)
             spread = np.maximum(found["sd"] ** 2 - found["variance_noise"], 0)
         individuals = np.zeros(len(spread))
         if redrawn is not None:
@@ -75,6 +85,9 @@ def _summarise(block: Block, thin: int) -> list[tuple[Array, dict[str, Array]]]:
         )
         found["band"] = quantiles(replicates)
         if thin:
-            found["prediction"], found["replicate"] = law.location[::thin], replicates[::thin]
+            found["prediction"], found["replicate"] = (
+                law.location[::thin],
+                replicates[:: thin // skip],
+            )
         out.append((piece.rows, found))
     return out

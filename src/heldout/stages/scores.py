@@ -12,7 +12,7 @@ from scipy.special import ndtri_exp
 from heldout.scoring import ladder, probes
 from heldout.scoring.first_rung import FirstRung, first_rung
 from heldout.scoring.ladder import Outcomes
-from heldout.scoring.laws import Array
+from heldout.scoring.laws import Array, Law
 from heldout.scoring.weights import Estimate
 from heldout.stages.frozen import Block, Frozen
 from heldout.stages.predictions import MEMORY_BOUND_THREADS
@@ -20,6 +20,7 @@ from heldout.stages.tasks import in_threads, run, shown, subseed
 from heldout.study import Study
 
 _EVEN = 0.3  # a row's weights with this share of ESS need no tail fit
+_SHARP_TAIL = 0.01  # relative error, below which more draws would add nothing
 
 
 @dataclass(frozen=True)
@@ -170,10 +171,10 @@ def _first_rung(
         atom = ((outcomes.censored != 0) | law.discrete)[columns]
         rung = first_rung(like, outer, cost, ladder.ROW_TOLERANCE, atom, even=_EVEN)
         sheet.accept(at, False, rung, method)
-        tails = outcomes.rows(law, tail=True)[:, columns]
-        tail = first_rung(
-            tails, like[:0], cost, ladder.TAIL_TOLERANCE, True, ladder.TAIL_MIN_ESS, _EVEN
-        )
+        tail = None if block.keep else _tails(outcomes, piece.law(block.x[::8]), columns)
+        # In a large holdout, a fit is often so sharp that a few draws give every PIT.
+        if tail is None or not (tail.average.mcse < _SHARP_TAIL).all():
+            tail = _tails(outcomes, law, columns)
         # A row whose density hides beyond the draws has its tail there too.
         tail.accepted[:] &= rung.accepted | (tail.average.value > -4)
         sheet.accept(at, True, tail, method)
@@ -198,6 +199,11 @@ def _first_rung(
         )
         for i, code in enumerate(units)
     }
+
+
+def _tails(outcomes: Outcomes, law: Law, columns: Array | slice) -> FirstRung:
+    tails, none = outcomes.rows(law, tail=True)[:, columns], np.empty(0)
+    return first_rung(tails, none, none, ladder.TAIL_TOLERANCE, True, ladder.TAIL_MIN_ESS, _EVEN)
 
 
 def _refine(
