@@ -107,6 +107,7 @@ def test_a_linear_model_takes_one_step_per_interval_unless_it_is_too_stiff():
     [
         *(f"{name}(k*x)" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "ln")),
         *(f"arc{name}(k*x)" for name in ("sin", "cos", "tan", "sinh", "tanh")),
+        "factorial(k * x) + factorial(4 * k)",
         "arccosh(2 + k*x) + sqrt(k*x) + x^k + k^x + abs(k - x) + max(k, x) + min(k*x, 0.2)",
     ],
 )

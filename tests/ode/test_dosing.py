@@ -160,6 +160,13 @@ def test_gradients_across_doses(text, rows, extra):
     check_gradient(text, table, "central / V", values, routes={"central": route})
 
 
+@pytest.mark.parametrize(("n", "within"), [(0.3, 1e-3), (0.6, 1e-3), (1.4, 2e-5)])
+def test_the_gradient_by_a_lag_under_a_hill_exponent(n, within):
+    text = ORAL + f"; r' = 1 - central^{n} / (1 + central^{n}) - 0.1 * r; r = 10"
+    table, routes = [dose(2, 10, "depot"), 4, 9], {"depot": ho.Route("depot", lag="lag")}
+    check_gradient(text, table, "r", {"lag": 0.7, "KA": 1.5}, within, routes=routes)
+
+
 @both_paths
 def test_a_lag_of_zero_has_its_gradient(text):
     routes = {"central": ho.Route("central", lag="lag")}

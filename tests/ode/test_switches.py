@@ -115,6 +115,14 @@ def test_pre_equilibration_and_a_steady_state_measurement_with_a_conserved_total
     assert_allclose(slopes, expected, atol=1e-6)
 
 
+def test_a_stiff_conserved_network_settles_despite_rounding():
+    text = "a + b -> c; f*a*b - r*c; c -> d; 0.01*c - 0.02*d; a = 2; b = 1; c = 0; d = 0; f=1; r=1"
+    f, r = np.random.default_rng(1).lognormal(11, 1, (2, 200))
+    found = problem(text, [0], "c", ["f", "r"], equilibrate=True).solve(np.c_[f, r], gradient=True)
+    half = (4.5 + r / f) / 4.5  # (2 - 1.5 c)(1 - 1.5 c) = c r / f
+    assert_allclose(found.values[:, 0], half - np.sqrt(half**2 - 8 / 9), rtol=2e-6)
+
+
 def test_a_steady_state_lies_beyond_the_last_switch():
     text = "x' = piecewise(1, time < 1e4, k) - x; x = 1; k = 2"
     values, slopes = solve_periods(text, [Period(0, {"k": Input(0)})], [math.inf], "x", [2.0])

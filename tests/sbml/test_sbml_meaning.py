@@ -71,6 +71,7 @@ def test_models_match_closed_forms(text, formula, given, expected):
         ("quotient(-7, x)", -3),
         ("root(3, -4*x)", -2),
         ("log(x, 8)", 3),
+        ("log(x) + y", 2 * math.log(2)),
         ("floor(log10(1000))", 3),
         ("x**3 + 2^-1", 8.5),
         ("(1 < x < 3) + (1 < x < 2)", 1),
@@ -83,7 +84,7 @@ def test_models_match_closed_forms(text, formula, given, expected):
     ],
 )
 def test_formulas_follow_sbml(formula, expected):
-    assert value("x = 2", formula) == pytest.approx(expected)
+    assert value("x = 2; y := log(x)", formula) == pytest.approx(expected)
 
 
 LEAVES = st.sampled_from(["x", "y", "time", "0", "-1", "2.5", "pi/2", "inf", "true"])
@@ -142,7 +143,6 @@ def test_long_sums_and_chains_of_rules_are_read():
     ("formula", "message"),
     [
         ("Aa + 1", "no symbol 'Aa'"),
-        ("log(A)", "log10"),
         ("A +", "Cannot read"),
         ("print(A)", "print is not defined"),
         ("A.real", "Cannot read"),

@@ -41,6 +41,7 @@ def submodels(name):
         ("x = normal(0, 1)", "distrib"),
         ('import "other.ant"', "imported files"),
         ("A => B;", "no rate law"),
+        ("# nothing", "empty"),
         ("x' = 1 +* 2", "line 1"),
         ("x := " + "exp(" * 5000 + "1" + ")" * 5000, "limit"),
         ("; ".join(f"r{i + 1} := r{i} + 1" for i in range(600)), "limit"),

@@ -41,7 +41,7 @@ _CAUSES = {
         "Check the parameters for a rate that is far too large.",
     ),
     Status.NO_STEADY_STATE: (
-        "there is no steady state",
+        "no steady state was reached",
         "Check that every state an output depends on is cleared and does not oscillate.",
     ),
     Status.ENDLESS_EVENTS: (

@@ -274,12 +274,13 @@ class Problem:
                 "The problem has no holdout yet.\n"
                 "Use problem = problem.holding_out(conditions), and then problem.study()."
             )
-        columns = {"outcome": "measurement", "unit": "condition", "observable": "observable"}
         return Study(
             self.measurements,
             noise=self._noise(),
             holdout=self._holdouts,
-            **columns,
+            outcome="measurement",
+            unit="condition",
+            observable="observable",
             **declarations,
         )
 

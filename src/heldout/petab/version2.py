@@ -37,7 +37,7 @@ def convert(tables: dict[str, Any], model: Any, system: System) -> tuple[Definit
             raise ValueError(issue.message.split("Traceback")[0])
 
     names = {entry.petab_id: entry.model_id for entry in problem.mappings if entry.model_id}
-    experiments = {NO_EXPERIMENT: (Period(0.0, {}),)}
+    experiments: dict[str, tuple[Period, ...]] = {NO_EXPERIMENT: (Period(0.0, {}),)}
     for experiment in problem.experiments:
         periods = [
             Period(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import sympy as sp
 
@@ -78,6 +79,8 @@ class Equations:
         self.jacobian = g.derivatives(self.rhs, seeds)
         self.time_slopes = {i: row.pop(n) for i, row in enumerate(self.jacobian) if n in row}
 
+        self.fill_norm(g.apply("fabs", row[i]) for i, row in enumerate(self.jacobian) if i in row)
+
         self.events = [self._add_event(event) for event in system.events]
         self.always_read = frozenset().union(*map(self._reads, range(len(self.blocks))))
         self.outputs = [self._add([(layout.RESULT, direct(e))]) for e in formulas.outputs]
@@ -97,6 +100,12 @@ class Equations:
         self, kernel: int, first: int, nodes: Iterable[int], differentiated: bool = True
     ) -> None:
         self.blocks[kernel] = Block(list(enumerate(nodes, first)), differentiated)
+
+    def fill_norm(self, sizes: Iterable[int]) -> None:
+        """The kernel for the model's fastest rate, as the largest of `sizes`."""
+        g = self.graph
+        norm = reduce(lambda a, b: g.select(g.less(a, b), b, a), sizes, g.zero)
+        self._fill(layout.NORM, layout.RESULT, [norm], differentiated=False)
 
     def _add(self, assignments: list[tuple[int, int]]) -> int:
         self.blocks.append(Block(assignments))
@@ -243,7 +252,7 @@ class Equations:
 
     def _needed_states(self) -> list[bool]:
         """Which states can affect an output. Only those need reach a steady state."""
-        own = (layout.INITIAL, layout.SLOPE, layout.GAPS)
+        own = (layout.INITIAL, layout.SLOPE, layout.GAPS, layout.NORM)
         pending = [s for kernel, read in enumerate(self.reads) if kernel not in own for s in read]
         needed = [False] * self.n
         while pending:

@@ -53,12 +53,9 @@ def add_exponential(model: Equations) -> int:
         for i in range(n)
     ]
     start = [g.load(model.held + i, STILL) for i in range(n)]
-    norm = g.zero
-    for row in a:
-        norm = g.extreme(norm, g.add(*(g.apply("fabs", x) for x in row.values())), largest=True)
+    model.fill_norm(g.add(*(g.apply("fabs", x) for x in row.values())) for row in a)
 
     blocks = model.blocks
-    blocks[layout.NORM] = Block([(layout.RESULT, norm)], differentiated=False)
     blocks[layout.IDENTITY] = block(first, identity)
     blocks[layout.MATRIX_TERM] = block(first, [*term, *(g.mul(h, e[cell]) for cell in fed)])
     blocks[layout.SQUARE] = block(first + size, square)

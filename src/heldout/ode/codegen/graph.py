@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 TIME, MOVING, STILL, SWITCH, INFUSION, PARAMETER, SETTING = (1 << bit for bit in range(7))
 STATE = MOVING | STILL
 
-FLAT = frozenset({"const", "load", "lt", "le", "eq", "floor", "ceil", "tgamma"})
+FLAT = frozenset({"const", "load", "lt", "le", "eq", "floor", "ceil"})
 _FOLDED: dict[str, Callable[..., Any]] = {
     name: getattr(operator, name) for name in ("add", "mul", "neg", "lt", "le", "eq")
 }
@@ -181,6 +181,8 @@ class Graph:
                 return self.apply({"sin": "cos", "sinh": "cosh", "cosh": "sinh"}[op], x)
             case "cos":
                 return self.neg(self.apply("sin", x))
+            case "tgamma":
+                return self.mul(value, self._digamma(x))
             case "tan":
                 return self.add(one, self.mul(value, value))
             case "tanh":
@@ -192,6 +194,17 @@ class Graph:
             base = self.sub(square, one) if op == "acosh" else self.sub(one, square)
         root = base if op in ("atan", "atanh") else self.apply("sqrt", base)
         return self.div(self.minus_one if op == "acos" else one, root)
+
+    def _digamma(self, x: int) -> int:
+        """By recurrence up to x + 12 and Stirling's series there: 13 digits, for x above -2."""
+        steps = [self.div(self.one, self.add(x, self.const(k))) for k in range(13)]
+        inverse = steps.pop()
+        series = self.zero
+        for coefficient in (1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
+            series = self.mul(self.add(series, self.const(coefficient)), inverse, inverse)
+        below = self.add(series, self.mul(self.const(0.5), inverse), *steps)
+        value = self.neg(self.add(self.apply("log", inverse), below))
+        return self.select(self.less(self.const(-2), x), value, self.const(math.nan))
 
     def derivatives(
         self, roots: Sequence[int], seeds: Mapping[int, Mapping[int, int]]

@@ -23,7 +23,7 @@ from heldout.ode.runtime.memory import (
     lanes,
     native,
 )
-from heldout.ode.runtime.stepping import integrate, set_time, widen_tolerances
+from heldout.ode.runtime.stepping import EPSILON, integrate, set_time, widen_tolerances
 
 # The slots of a series. The first four have tangents.
 AMOUNT, RATE, START, END, INTERVAL, COUNT, STARTED, ENDED, STATE, BOLUS, SERIES_SLOTS = range(11)
@@ -123,14 +123,14 @@ def _start_watching(w: Solver) -> None:
 
 
 @native
-def _is_steady(w: Solver) -> bool:
+def _is_steady(w: Solver, rounding: float) -> bool:
     """Whether two windows in a row were calm, and the change is negligible or mere noise.
 
     Each window is longer than the last, so a slow drift shows as a change that keeps growing.
     """
     earlier, w.change = w.change, _change_since_checkpoint(w)
     w.calm = w.calm + 1 if w.change < 1.0 else 0
-    negligible = w.change < _NEGLIGIBLE / w.rtol
+    negligible = w.change < max(_NEGLIGIBLE, rounding) / max(w.rtol, _NEGLIGIBLE)
     return w.calm >= 2 and (negligible or (w.calm >= 5 and w.change <= earlier))
 
 
@@ -147,7 +147,10 @@ def settle(w: Solver, hold_time: bool) -> None:
     while not w.status:
         integrate(w, origin + wait)
         call(w, layout.STOPS, 0)
-        if _is_steady(w) and (hold_time or v[layout.NEXT_STOP] == math.inf):
+        # Rounding in fast fluxes makes a conserved total drift in proportion to the wait.
+        call(w, layout.NORM, 0)
+        steady = _is_steady(w, 10 * EPSILON * v[layout.RESULT] * wait)
+        if steady and (hold_time or v[layout.NEXT_STOP] == math.inf):
             break
         # Not a whole multiple, which a rhythm with a round period would pass as steady.
         wait *= math.pi
@@ -178,7 +181,7 @@ def _cycle(w: Solver, series: int) -> None:
         advance(w, end)
         cycles += 1
         if cycles >= check:
-            if _is_steady(w):
+            if _is_steady(w, 0.0):
                 break
             check = cycles + 2 * (cycles // 6) + 1  # an odd window sees a doubled period
         if cycles > MOST_CYCLES:

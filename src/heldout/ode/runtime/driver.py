@@ -46,7 +46,7 @@ def _scale(x: float) -> float:
     tangents would then escape control, so it counts for more.
     """
     size = abs(x)
-    return max(size, min(1e-2, 1e3 * size)) if 1e-100 < size < math.inf else 1.0
+    return max(size, min(1e-3, 30 * size)) if 1e-100 < size < math.inf else 1.0
 
 
 @native

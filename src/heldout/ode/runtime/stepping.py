@@ -11,6 +11,7 @@ EPSILON = 2.0**-52
 _TAYLOR_TERMS = 10  # exact to rounding, for |A| h <= 1/8
 _PROBES = 4  # looks at the switches within a step, for a root crossed twice
 _EMPTY_SHARE = 1e-9
+_FINEST_FOR_TANGENTS = 16  # in shortest steps; more than one rejection can shrink a step by
 _DENSE = rodas5p.DENSE
 
 
@@ -216,6 +217,7 @@ def integrate(w: Solver, target: float) -> None:
         # Two equal steps are safer than a full one and a sliver.
         end = stop if 1.1 * w.h >= span else w.now + min(w.h, 0.5 * span)
         h = end - w.now
+        shortest = max(4 * EPSILON * abs(w.now), 1e-100)
         error = _try_step(w, h)
         w.steps += 1
 
@@ -232,7 +234,10 @@ def integrate(w: Solver, target: float) -> None:
             copy(w, w.proposal, w.held, w.n, 0)
         if w.moving_chunks and error <= 1.0:
             call(w, layout.ROSENBROCK_TANGENTS, w.moving_chunks)
-            error = error if v[ERROR] < error else v[ERROR]
+            # A Hill exponent below 1 makes the tangent by a lag singular at the onset. We step
+            # through that as finely as we can, since failing would cut the posterior short.
+            if h > _FINEST_FOR_TANGENTS * shortest or not v[ERROR] < math.inf:
+                error = error if v[ERROR] < error else v[ERROR]
 
         factor = 0.9 * error**-0.1
         if error <= 1.0:
@@ -245,7 +250,6 @@ def integrate(w: Solver, target: float) -> None:
                 cross(w)
         elif error == error or not empty_the_traces(w):
             w.h, growth = h * (factor if factor > 0.1 else 0.1 if error == error else 0.25), 1.0
-            shortest = max(4 * EPSILON * abs(w.now), 1e-100)
             # No step follows an onset like sqrt(time - 5) from zero with relative accuracy.
             if w.h < shortest and error == error and widen_tolerances(w, 1e3):
                 w.h = 16 * shortest

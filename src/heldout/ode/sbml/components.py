@@ -53,6 +53,8 @@ class Components:
             if element.getId() in self.elements:
                 raise invalid(f"The identifier {element.getId()} is defined twice.")
             self.elements[element.getId()] = element
+        if not self.elements:
+            raise DataError("The model is empty.\nGive it species, parameters or rules.")
         for name, species in self.species.items():
             if not isinstance(self.elements.get(species.getCompartment()), libsbml.Compartment):
                 raise invalid(f"Species {name} is in {species.getCompartment()}, no compartment.")

@@ -258,7 +258,7 @@ def parse_formula(text: str, system: System) -> sp.Expr:
     settings = libsbml.L3ParserSettings()
     settings.setModel(names)
     settings.setParseUnits(False)
-    settings.setParseLog(libsbml.L3P_PARSE_LOG_AS_ERROR)  # tools disagree on its base
+    settings.setParseLog(libsbml.L3P_PARSE_LOG_AS_LN)  # as in Antimony and PEtab
     tree = libsbml.parseL3FormulaWithSettings(text.replace("**", "^"), settings)
     if tree is None:
         raise DataError(
