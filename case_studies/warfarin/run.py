@@ -1,0 +1,77 @@
+"""Warfarin in new individuals: why does the effect lag behind the concentration?"""
+
+import numpy as np
+import pymc as pm
+import rdata
+
+import heldout as ho
+from heldout.datasets import fetch
+
+# Hours, mg and litres. The transit compartment gives absorption its slow start.
+PK = """
+    gut' = -ka*gut
+    transit' = ka*(gut - transit)
+    central' = ka*transit - CL*C
+    C := central / V
+"""
+DIRECT = ho.ODEModel.from_antimony(PK + "pca := baseline*C50/(C50 + C)")
+DELAYED = ho.ODEModel.from_antimony(PK + "Ce' = k*(C - Ce); pca := baseline*C50/(C50 + Ce)")
+TURNOVER = ho.ODEModel.from_antimony(PK + "pca' = k*(baseline*C50/(C50 + C) - pca); pca = baseline")
+
+
+def make_study():
+    table = rdata.read_rda(fetch("warfarin.rda"))["warfarin"].rename(columns=str)
+    dose = table.evid == 1
+    return ho.Study(
+        table.assign(dv=table.dv.mask(dose), cmt=np.where(dose, "gut", None)),
+        outcome="dv",
+        observable="dvid",
+        measured_in={"cp": "mg/L", "pca": "%"},
+        unit="id",
+        # Four concentrations are exactly 0, which log-normal noise cannot produce.
+        noise={
+            "cp": ho.Normal(pm.HalfNormal.dist(0.5), proportional=pm.HalfNormal.dist(0.3)),
+            "pca": ho.Normal(pm.HalfNormal.dist(10)),
+        },
+        holdout=ho.Holdout.random("new people", fraction=0.25, seed=1),
+    )
+
+
+def by_person(name, median, well_measured=True):
+    """Log-normal over people. Both forms are the same prior; each samples better in its case."""
+    centre, spread = pm.Normal(f"log_{name}", np.log(median), 1), pm.HalfNormal(f"{name}_sd", 0.5)
+    if well_measured:
+        return pm.math.exp(pm.Normal(f"own_log_{name}", centre, spread, dims="id"))
+    return pm.math.exp(centre + spread * pm.Normal(f"{name}_effect", dims="id"))
+
+
+def predict(model, design, **own):
+    size = design.groupby("id", observed=True)["wt"].first().to_numpy(float) / 70
+    parameters = {
+        "ka": by_person("ka", 1, well_measured=False),
+        "CL": by_person("CL", 0.15) * size**0.75,
+        "V": by_person("V", 10) * size,
+        "C50": by_person("C50", 1.5),
+        "baseline": pm.LogNormal("baseline", np.log(100), 0.2),
+    }
+    return model.predict(design, {"cp": "C", "pca": "pca"}, parameters | own, rtol=1e-4, atol=1e-6)
+
+
+def direct(design):
+    return predict(DIRECT, design)
+
+
+def effect_compartment(design):
+    return predict(DELAYED, design, k=pm.LogNormal("k", np.log(0.05), 1))
+
+
+def turnover(design):
+    return predict(TURNOVER, design, k=pm.LogNormal("k", np.log(0.05), 1))
+
+
+MECHANISMS = {"direct": direct, "effect compartment": effect_compartment, "turnover": turnover}
+
+if __name__ == "__main__":
+    result = ho.assess(make_study(), MECHANISMS, seed=1)
+    print(result)
+    result.report("warfarin.html")
