@@ -32,6 +32,7 @@ GRAPHS = {
     "reductions": lambda a, v: pt.logsumexp(v[:, None] * T, axis=0) + v.max() * v.shape[0],
     "special": lambda a, v: pt.erf(v) + pt.gammaln(a**2) + pt.softplus(v) + pt.log1p(a**2),
     "choice": lambda a, v: pt.stack([a * T, v[INDEX]])[INDEX % 2, np.arange(5)],
+    "part constant": lambda a, v: pt.concatenate([T, v, pt.stack([a, 1.0])]),
     "constant": lambda a, v: pt.as_tensor(T) * 2,
     "scan": euler,
 }
@@ -43,8 +44,9 @@ def test_matches_pytensor(name):
     output = GRAPHS[name](a, v)
     rng = np.random.default_rng(0)
     values = rng.standard_normal(70), rng.standard_normal((70, 3))
-    one = pytensor.function([a, v], output, mode="FAST_COMPILE", on_unused_input="ignore")
-    expected = np.array([one(*point) for point in zip(*values, strict=True)])
+    with pytensor.config.change_flags(cxx=""):
+        one = pytensor.function([a, v], output, mode="FAST_COMPILE", on_unused_input="ignore")
+        expected = np.array([one(*point) for point in zip(*values, strict=True)])
     (found,) = Batched([a, v], [output], width=10**6)(*values)
     np.testing.assert_allclose(np.broadcast_to(found, expected.shape), expected, rtol=1e-6)
 

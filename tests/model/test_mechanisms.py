@@ -55,7 +55,19 @@ def centred_effect(n):
     return u - u.mean()
 
 
+def constrained_by_a_transform(n):
+    return pm.Normal("u", dims="animal", transform=pm.distributions.transforms.log, initval=[1] * n)
+
+
+def potential_for_new_rows(design):
+    if (design.dose > 10).any():
+        pm.Potential("known", -(pm.Normal("extra") ** 2))
+    return slope(design.day)
+
+
 BAD = {
+    "transform": (effect(constrained_by_a_transform), "constrains 'u' by a transform"),
+    "idle potential": (potential_for_new_rows, "potential 'known'"),
     "short": (lambda d: slope(d.day[:-1]), "shape .* for a design of"),
     "per animal": (lambda d: pm.LogNormal("u", dims="animal"), "shape .* for a design of"),
     "matrix": (lambda d: slope(d.day)[:, None], "shape"),

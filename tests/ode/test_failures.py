@@ -87,3 +87,13 @@ def test_any_parameters_give_numbers_or_nan(values):
         solver = problem(text, table, "central", names, routes=routes, max_steps=500)
         solution = solver.solve(values, gradient=True)
         assert (np.isnan if solution.reports["status"][0] else np.isfinite)(solution.values).all()
+
+
+def test_an_emptied_compartment_is_never_negative():
+    text = "D' = -3*D; A' = 3*D - vm*A/(5 + A); D = 100; A = 0; vm = 20"
+    vm = np.random.default_rng(0).lognormal(3, 0.1, (200, 1))
+    for gradient in (False, True):
+        values = problem(text, [1, 24, 48], "A", ["vm"]).solve(vm, gradient).values
+        assert (values[:, 0] > 50).all()
+        assert (values[:, 1:] >= 0).all()
+        assert values[:, 1:].max() < 1e-9

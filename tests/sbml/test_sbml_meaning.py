@@ -149,7 +149,7 @@ def test_long_sums_and_chains_of_rules_are_read():
         ("exp(A, 2)", "argument"),
         ("", "Cannot read"),
         ("(" * 5000 + "A" + ")" * 5000, "limit"),
-        ("-" * 1500 + "A", "limit"),
+        ("-" * 2500 + "A", "limit"),
     ],
     ids=lambda text: text[:12],
 )

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from helpers import exact_fit
-from scipy import stats
+from scipy import special, stats
 
 import heldout as ho
 
@@ -119,12 +120,67 @@ def test_z_is_nan_where_the_variance_does_not_exist():
     assert fit.predict().points.sd.isna().all()
 
 
-def test_a_saturated_logistic_keeps_its_tail():
-    study = study_of([0], ho.Bernoulli())
-    result = ho.assess(
-        study, {"m": lambda d: pm.math.sigmoid(60.0 * d.held.to_numpy())}, store=None
-    )
-    assert result.summary.log_score[0] == pytest.approx(-60)
+def test_a_skewed_but_bounded_prediction_has_its_variance():
+    def trough(design):
+        u = pm.Normal("u", dims="id")[design["id"].cat.codes.to_numpy()]
+        return 10 * pm.math.exp(-21.6 * pm.math.exp(0.3 * u))
+
+    fit = exact_fit(study_of([0.1], ho.Normal(0.1)), {"m": trough}, {"m": {"u": NORMAL_DRAWS}})
+    assert fit.predict().points.sd[0] == pytest.approx(0.1, rel=1e-3)
+    rare = {"m": lambda d: pm.math.sigmoid(pm.Normal("a"))}
+    draws = -9 + 2.7 * NORMAL_DRAWS
+    point = exact_fit(study_of([0], ho.Bernoulli()), rare, {"m": {"a": draws}}).predict().points
+    p = special.expit(draws).mean()
+    assert point.sd[0] == pytest.approx(np.sqrt(p * (1 - p)))
+
+
+@pytest.mark.parametrize(
+    ("link", "expected"),
+    [
+        (pm.math.sigmoid, -60),
+        (lambda x: 1 / (1 + pm.math.exp(-x)), -60),
+        (lambda x: pm.math.exp(x) / (pm.math.exp(x) + 1), -60),
+        (lambda x: 1 - pm.math.exp(-x - 1), -61),
+        (lambda x: pm.math.invprobit(x / 4), stats.norm.logsf(15)),
+        (lambda x: pm.math.where(x > 0, pm.math.sigmoid(x)[np.array([-1])], 0.5), -60),
+    ],
+)
+def test_a_probability_that_rounds_to_one_keeps_its_tail(link, expected):
+    mechanism = {"m": lambda d: link(pt.as_tensor(60.0 * d.held.to_numpy()))}
+    result = ho.assess(study_of([0], ho.Bernoulli()), mechanism, store=None)
+    assert result.summary.log_score[0] == pytest.approx(expected)
+
+
+def test_draws_that_predict_zero_leave_log_scale_summaries_standing():
+    def lagged(design):
+        a = pm.Normal("a")
+        return pm.math.switch(a > -3, pm.math.exp(0.1 * a), 0) * design["dosed"].to_numpy()
+
+    study = study_of([0.1, 1.2], ho.LogNormal(0.2), side=[0, 1, 0], dosed=[1, 0, 1])
+    result = exact_fit(study, {"m": lagged}, {"m": {"a": NORMAL_DRAWS}}).predict().score()
+    before, after = (result.points.iloc[i] for i in (0, 1))
+    assert (before.predicted, before.log_score) == (0, 0)
+    assert [after.predicted, after.sd] == pytest.approx([1, np.hypot(0.1, 0.2)], abs=1e-3)
+    assert "predict 0" in after.note
+    assert result.summary.rmse[0] == pytest.approx(0.2, abs=1e-3)
+    assert result.summary[["sum_z2", "p_value", "mahalanobis_p"]].notna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("returned", "density"),
+    [
+        (pm.Poisson.dist, lambda f: stats.poisson.pmf(18, f)),
+        (lambda f: pm.Gamma.dist(mu=f, sigma=f / 2), lambda f: stats.gamma.pdf(18, 4, scale=f / 4)),
+        (lambda f: pm.Weibull.dist(2, f), lambda f: stats.weibull_min.pdf(18, 2, scale=f)),
+    ],
+)
+def test_an_invalid_row_of_a_returned_distribution_spoils_only_its_unit(returned, density):
+    study = study_of([18, 1], ho.Normal(1), dose=[0, 2, 20])
+    mechanism = ho.Mechanism(lambda d: returned(20 - pm.Normal("k") * d.dose.values), reason="skew")
+    k = 1 + 0.1 * NORMAL_DRAWS
+    units = exact_fit(study, {"m": mechanism}, {"m": {"k": k}}).predict().score(budget=0).units
+    assert units.log_score[0] == pytest.approx(np.log(density(20 - 2 * k).mean()))
+    assert units.failed.tolist() == pytest.approx([0, 0.5])
 
 
 def test_observables_keep_their_own_noise_and_units():
@@ -157,6 +213,8 @@ def test_observables_share_a_noise_parameter_only_through_one_object():
     [
         (lambda: pm.Gamma.dist(3, 2), stats.gamma(3, scale=0.5)),
         (lambda: pm.Poisson.dist(2.5), stats.poisson(2.5)),
+        (lambda: pm.Categorical.dist([0.49, 0.42, 0.09]), stats.binom(2, 0.3)),
+        (lambda: pm.Weibull.dist(2, 1.5), stats.weibull_min(2, scale=1.5)),
         (lambda: pm.StudentT.dist(5, mu=1, sigma=2), stats.t(5, 1, 2)),
         (lambda: pm.Censored.dist(pm.Normal.dist(1, 1), lower=-9), stats.norm(1, 1)),
     ],

@@ -103,6 +103,20 @@ def test_hidden_mass_comes_out_right_or_unresolved(name):
             assert found.log_score == pytest.approx(exact, abs=0.25)
 
 
+def test_a_row_behind_a_switch_does_not_borrow_another_rows_draws():
+    table = pd.DataFrame({"id": [1, 2, 2], "x": [0, 1, 2], "y": [0, 16, 10.0]})
+
+    def mechanism(design):
+        switched = 0.1 * pm.Normal("c") + 10 * (pm.Normal("b") > 7)
+        return pm.math.switch(design.x.to_numpy() == 2, switched, pm.Normal("a"))
+
+    a, b, c = np.random.default_rng(0).standard_normal((3, 4000))
+    study = ho.Study(table, "y", "id", ho.Normal(1), FAR)
+    fit = exact_fit(study, {"m": mechanism}, {"m": {"a": a / np.sqrt(2), "b": b, "c": c}})
+    row = fit.predict().score().points.iloc[1]
+    assert row.method == "unresolved" or row.log_score == pytest.approx(-28.31, abs=0.5)
+
+
 def test_what_the_budget_cannot_resolve_is_nan_and_unranked():
     result, _ = one_parameter(lambda t, m: t, ho.Normal(0.3), [8.0], normal(0.3), budget=100)
     unit, summary = result.units.iloc[0], result.summary.iloc[0]

@@ -90,13 +90,18 @@ class Sample:
         return out
 
     @cached_property
+    def _void(self) -> Array:
+        """Rows below a limit where every draw predicts 0 on a log scale, as before a dose."""
+        return np.isneginf(self.column("mean")) & (self.column("censored") == 1)
+
+    @cached_property
     def _completed(self) -> tuple[Array, Array]:
         """Outcomes and replicates on `scale` with censored values drawn, and their predictions."""
         values = self._on_scale(np.column_stack([self.column("observed"), self.replicates]))
         predictions, rng = self._predictions, self.rng(1)
         mean, sd, censored = (self.column(name) for name in ("mean", "sd", "censored"))
         for side, limit, u in ((1, self.low, self.u), (-1, self.high, 1 - self.u)):
-            bound, limited = self._on_scale(limit), np.flatnonzero(np.isfinite(limit))
+            bound, limited = self._on_scale(limit), np.flatnonzero(np.isfinite(limit) & ~self._void)
             if len(limited):
                 predictions = predictions.copy()
             for some in replicates.chunks(len(limited), values.shape[1]):
@@ -122,12 +127,23 @@ class Sample:
     def z(self) -> Array:
         """``(y - mean) / sd``, with a censored value drawn from beyond its limit."""
         values = self._completed[0]
-        return self._standardised(values if self.joint else values[:, :1])
+        z = self._standardised(values if self.joint else values[:, :1])
+        # As a prediction falls to 0, the draw from beyond the limit becomes pure noise.
+        z[self._void] = self.rng(9).standard_normal((self._void.sum(), z.shape[1]))
+        z[self._void, 0] = ndtri(self.u[self._void])
+        return z
+
+    @property
+    def noise(self) -> Array:
+        """Each row's noise variance, in the units of z."""
+        return np.where(self._void, 1, self.forecast("variance_noise") / self.column("sd") ** 2)
 
     @property
     def signal(self) -> Array:
         """The prediction behind each replicate, in the units of z."""
-        return self._standardised(self._completed[1][:, : self.z.shape[1] - 1])
+        signal = self._standardised(self._completed[1][:, : self.z.shape[1] - 1])
+        signal[self._void] = 0
+        return signal
 
     @cached_property
     def q(self) -> Array:

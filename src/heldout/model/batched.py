@@ -6,7 +6,7 @@ unit. Over thousands of draws, NumPy's cost per operation is small beside the ar
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.utils import import_func_from_string
 
@@ -42,7 +43,7 @@ class Batched:
         self._chunk = max(_MIN_CHUNK, _CHUNK_VALUES // max(width, 1))
         with GRAPH_LOCK:
             wide = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
-            results = _plain([pt.as_tensor(out) for out in outputs])
+            results = plain([pt.as_tensor(out) for out in outputs])
             if inputs:
                 results = vectorize_graph(results, dict(zip(inputs, wide, strict=True)))
             self._varies = [new.ndim > old.ndim for new, old in zip(results, outputs, strict=True)]
@@ -113,14 +114,14 @@ def _root_value(variable: Tensor) -> Any:
     return None
 
 
-def _plain(outputs: list[Tensor], done: Sequence[Tensor] = ()) -> list[Tensor]:
+def plain(outputs: list[Tensor], done: Sequence[Tensor] = ()) -> list[Tensor]:
     """Inline subgraphs, which would be compiled, and let a failed check spoil only its draw."""
     new: dict[Tensor, Tensor] = {}
     for node in toposort(outputs, blockers=done):
         inputs = [new.get(v, v) for v in node.inputs]
         if isinstance(node.op, OpFromGraph):
             inner = node.op.fgraph.bind(dict(zip(node.op.fgraph.inputs, inputs, strict=True)))
-            new.update(zip(node.outputs, _plain(list(inner), inputs), strict=True))
+            new.update(zip(node.outputs, plain(list(inner), inputs), strict=True))
         elif isinstance(node.op, CheckAndRaise) and node.outputs[0].dtype.startswith("float"):
             spoilt = -np.inf if isinstance(node.op, CheckParameterValue) else np.nan
             new[node.outputs[0]] = pt.switch(reduce(pt.and_, inputs[1:]), inputs[0], spoilt)
@@ -146,6 +147,11 @@ def _step(node: Apply) -> Callable[..., Any]:
         expand = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
         return lambda x: (np.asarray(x).transpose(op.shuffle)[expand],)
 
+    if isinstance(core := getattr(op, "core_op", op), Join):
+        # As a Blockwise, where only some parts vary by draw, it would be a loop over draws.
+        batch = 0 if core is op else op.batch_ndim(node)
+        return partial(_join, batch, core.axis, node.outputs[0].dtype)
+
     if type(op).perform.__qualname__ == "Op.perform" or hasattr(op, "inner_inputs"):
         return _through_thunk(node)
     op.prepare_node(node, None, None, "py")
@@ -158,6 +164,12 @@ def _step(node: Apply) -> Callable[..., Any]:
     if hasattr(op, "core_op"):  # a loop over draws, which keeps its state on the node
         return _locked(perform)
     return perform
+
+
+def _join(batch: int, axis: int, dtype: str, *parts: Array) -> tuple[Array]:
+    draws = np.broadcast_shapes(*(np.shape(part)[:batch] for part in parts))
+    whole = [np.broadcast_to(part, draws + np.shape(part)[batch:]) for part in parts]
+    return (np.concatenate(whole, axis + batch * (axis >= 0)).astype(dtype, copy=False),)
 
 
 def _through_thunk(node: Apply) -> Callable[..., Any]:

@@ -150,6 +150,7 @@ class BoundMechanism:
         self.build(np.flatnonzero(study.calibration))
         priors = self._priors(self.whole)
         self._compare(self.calibration)
+        self._refuse_unknown_priors()
         builds = [self.calibration]
         for part in (study.calibration, self.used & ~study.calibration):
             units, within = np.unique(self.units[part]), study.calibration | part
@@ -161,13 +162,13 @@ class BoundMechanism:
                 if not np.allclose(value, priors.get(key, np.nan), 1e-8, 1e-10, equal_nan=True):
                     raise self._row_dependence(f"a prior for {key[0]!r} that changes")
 
-    def _unusual_units(self, part: Array) -> list[int]:
+    def _unusual_units(self, part: Array) -> list[Array]:
         """Units to build on alone: the first, the last, and the first that differs in any text."""
         design, units = self.study.design[part], self.units[part]
         chosen = [*units[:1], *units[-1:]]
         for _, column in design.select_dtypes(exclude="number").items():
             chosen += [*units[column.factorize()[0] > 0][:1]]
-        return list(dict.fromkeys(chosen))[:3]
+        return [np.array([unit]) for unit in dict.fromkeys(chosen)][:3]
 
     def _compare(self, predictor: Predictor) -> None:
         reference = self._reference
@@ -234,6 +235,32 @@ class BoundMechanism:
                     "has no prior of its own",
                     "Make effects independent given the other parameters, as in "
                     f'pm.Normal("{p.name}", 0, spread, dims=...). Make relatives one unit.',
+                )
+
+    def _refuse_unknown_priors(self) -> None:
+        """Unseen values are drawn from their distributions, so those must be their whole prior."""
+        whole, fitted = self.whole, self.calibration.graph
+        graph, named = whole.graph, fitted.model.named_vars
+        if extra := [p.name for p in graph.model.potentials if p.name not in named]:
+            raise graph.error(
+                f"has the potential {extra[0]!r} only with held-out rows, where it cannot act",
+                "State it as the parameter's prior, or declare it for every design.",
+            )
+        seen = set(fitted.keys)
+        unseen = np.array([key not in seen for key in graph.keys], dtype=bool)
+        for p in graph.parameters:
+            transform = graph.model.rvs_to_transforms[p.rv]
+            if transform is None or not unseen[p.columns].any():
+                continue
+            own = np.zeros(graph.size, bool)
+            own[p.columns] = True
+            x = np.tile(graph.support_point(), (64, 1))
+            drawn = whole.fill(x, own, np.random.default_rng(0))[:, p.columns]
+            if np.isnan(drawn).any() and not np.isnan(drawn).all():
+                raise graph.error(
+                    f"constrains {p.name!r} by a transform, so a new value has no prior of its own",
+                    "Use a distribution with that range, such as pm.Truncated. To order two "
+                    "effects, add a positive one to the first.",
                 )
 
     def _row_dependence(self, what: str) -> HeldoutError:

@@ -11,6 +11,7 @@ from pytensor.tensor.random.op import RandomVariable
 from heldout.model.batched import GRAPH_LOCK, Batched, Tensor
 from heldout.model.graph import Graph
 from heldout.model.random import Sampler, sampler
+from heldout.model.rewrites import at_rows, row_by_row, validity
 from heldout.scoring.laws import Array, Law, law_of
 
 _MOMENT_REPLICATES = 32
@@ -22,12 +23,11 @@ class RowDistribution:
     def __init__(self, graph: Graph, columns: Array) -> None:
         self.graph = graph
         # Parents are replaced first: done after pm.logp, it would break pm.Censored.
-        (rv,) = graph.in_values([graph.prediction])
+        (rv,) = row_by_row(graph.in_values([graph.prediction]))
         op, n = rv.owner.op, len(graph.rows)
         self.parameters: list[Tensor] = []
         if isinstance(op, RandomVariable) and not any(op.ndims_params):
-            # PyMC checks parameters over all rows at once, so leave out those not asked for.
-            self.parameters = [pt.broadcast_to(p, (n,))[columns] for p in op.dist_params(rv.owner)]
+            self.parameters = at_rows(op.dist_params(rv.owner), columns)
             rv = op.make_node(op.rng_param(rv.owner), None, *self.parameters).outputs[rv.index]
             columns, n = np.arange(len(columns)), len(columns)
         self.rv, self.columns, self.n = rv, columns, n
@@ -47,20 +47,26 @@ class RowDistribution:
         return out
 
     def term(self, kind: str, y: Tensor) -> Tensor:
-        """``logp``, or the log probability of being strictly ``below`` or ``above`` y."""
+        """``logp``, or the log probability of being strictly ``below`` or ``above`` y.
+
+        ``valid`` ignores y, and is -inf where the parameters are invalid.
+        """
         try:
-            if kind == "logp":
-                return pm.logp(self.rv, y, warn_rvs=False)[self.columns]
-            if kind == "below":
-                y = pt.ceil(y) - 1 if self.discrete else y
-                return pm.logcdf(self.rv, y, warn_rvs=False)[self.columns]
-            y = pt.floor(y) if self.discrete else y
-            return pm.logccdf(self.rv, y, warn_rvs=False)[self.columns]
+            if kind == "valid":
+                term = validity(self.rv)
+            elif kind == "logp":
+                term = pm.logp(self.rv, y, warn_rvs=False)
+            elif kind == "below":
+                term = pm.logcdf(self.rv, pt.ceil(y) - 1 if self.discrete else y, warn_rvs=False)
+            else:
+                term = pm.logccdf(self.rv, pt.floor(y) if self.discrete else y, warn_rvs=False)
         except NotImplementedError as error:
             raise self.graph.error(
                 f"returns a distribution that lacks a function needed here ({error})",
                 "Return one with a log density and a log CDF.",
             ) from error
+        (term,) = row_by_row([term])
+        return term if self.parameters else at_rows([term], self.columns)[0]
 
     def compute(self, kind: str, values: Sequence[Array], y: Array, n: int) -> Array:
         with GRAPH_LOCK:
@@ -129,5 +135,10 @@ class _GraphLaw(Law):
     def log_above(self, y: Array) -> Array:
         return self._distribution.compute("above", self._values, y, self._n)
 
+    @cached_property
+    def _valid(self) -> Array:
+        """Drawing need not notice an invalid parameter."""
+        return self._distribution.compute("valid", self._values, np.zeros(1), self._n) > -np.inf
+
     def sample(self, rng: np.random.Generator) -> Array:
-        return self._distribution.sample(self._values, self._n, rng)
+        return np.where(self._valid, self._distribution.sample(self._values, self._n, rng), np.nan)

@@ -11,12 +11,14 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.abstract import MeasurableOp
+from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 
 from heldout.errors import DataError, HeldoutError, LeakageError
-from heldout.model.batched import Tensor, evaluate
+from heldout.model.batched import GRAPH_LOCK, Tensor, evaluate
 from heldout.model.mechanism import Mechanism
 from heldout.scoring.laws import Array
 from heldout.study import Noise, Study, Supplied
@@ -212,8 +214,7 @@ class Graph:
         values = [model.rvs_to_values[rv] for rv in model.free_RVs]
         shapes = [value.type.shape for value in values]
         if any(None in shape for shape in shapes):
-            point = model.initial_point(0)
-            shapes = [point[value.name].shape for value in values]
+            shapes = [value.shape for value in self._initial_values]
         parameters, start = [], 0
         for rv, value, shape in zip(model.free_RVs, values, shapes, strict=True):
             if not rv.dtype.startswith("float"):
@@ -259,7 +260,7 @@ class Graph:
             mask = np.ones(p.shape, bool)
             for axis, column in p.levels.items():
                 present = pd.Index(self.model.coords[column]).isin(design[column].iloc[rows])
-                mask &= np.expand_dims(present, [i for i in range(mask.ndim) if i != axis])
+                mask &= np.expand_dims(present, tuple(i for i in range(mask.ndim) if i != axis))
             out[p.columns] = mask.ravel()
         return out
 
@@ -267,15 +268,29 @@ class Graph:
         """The same graphs as functions of the unconstrained values."""
         return list(self.model.replace_rvs_by_values(outputs))
 
+    @cached_property
+    def _initial_values(self) -> list[Array]:
+        """As ``model.initial_point``, which can spend half a minute in a C compiler."""
+        model = self.model
+        with GRAPH_LOCK:
+            values = make_initial_point_expression(
+                free_rvs=model.free_RVs,
+                rvs_to_transforms=model.rvs_to_transforms,
+                initval_strategies=model.rvs_to_initial_values,
+                return_transformed=True,
+            )
+            values = replace_rng_nodes(values)
+            reseed_rngs(find_rng_nodes(values), 0)
+            return evaluate(values)
+
     def support_point(self) -> Array:
         if not self.parameters:
             return np.empty(0)
-        point = self.model.initial_point(0)
-        return np.concatenate([np.ravel(point[p.value.name]) for p in self.parameters])
+        return np.concatenate([np.ravel(value) for value in self._initial_values])
 
     def coords(self) -> dict[str, Any]:
         model = self.model
         return {
-            name: np.arange(evaluate([model.dim_lengths[name]])[0]) if labels is None else labels
+            name: range(int(evaluate([model.dim_lengths[name]])[0])) if labels is None else labels
             for name, labels in model.coords.items()
         }

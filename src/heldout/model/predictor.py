@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
-from pytensor.scalar import Identity, Sigmoid
 
 from heldout.model.batched import GRAPH_LOCK, Batched, Tensor
 from heldout.model.distribution import RowDistribution
 from heldout.model.graph import Graph, Key, Parameter
 from heldout.model.random import Sampler, sampler
+from heldout.model.rewrites import complement
 from heldout.scoring.laws import Array, Joined, Law, law_of
 
 
@@ -47,7 +47,9 @@ class Predictor:
             if graph.is_distribution:
                 self.distribution = RowDistribution(graph, self._columns)
                 return
-            outputs = [*graph.outputs, *_complement(graph)]
+            outputs = graph.outputs
+            if any(noise.family == "bernoulli" for noise, _, _ in graph.noise):
+                outputs.append(complement(graph.prediction))
             self._outputs = Batched(self._inputs, graph.in_values(outputs), len(graph.rows))
 
     def _values(self, x: Array) -> list[Array]:
@@ -76,8 +78,8 @@ class Predictor:
         parts = []
         for noise, rows, names in self.graph.noise:
             arguments = {name: rest.pop(0) for name in names}
-            if noise.family == "bernoulli" and len(self.graph.noise) == 1 and rest:
-                arguments["complement"] = rest.pop()
+            if noise.family == "bernoulli":
+                arguments["complement"] = rest[-1]
             own = np.flatnonzero(rows[self._columns])
             if len(own) == len(self.rows):
                 return law_of(noise.family, prediction, **arguments)
@@ -195,19 +197,3 @@ class Predictor:
                 unseen[p.columns] = True
                 found.append((p, self.fill(np.tile(centre, (32, 1)), unseen, rng)[:, p.columns]))
         return found
-
-
-def _complement(graph: Graph) -> list[Tensor]:
-    """``1 - prediction`` without rounding, when a lone Bernoulli prediction is a logistic."""
-    if [noise.family for noise, _, _ in graph.noise] != ["bernoulli"]:
-        return []
-    node = graph.prediction.owner
-    while node and (isinstance(getattr(node.op, "scalar_op", None), Identity) or _is_view(node)):
-        node = node.inputs[0].owner
-    if node and isinstance(getattr(node.op, "scalar_op", None), Sigmoid):
-        return [pt.sigmoid(-node.inputs[0])]
-    return []
-
-
-def _is_view(node: Tensor) -> bool:
-    return type(node.op).__name__ == "ViewOp"

@@ -66,7 +66,7 @@ class Linked:
     def _assign_lanes(self, individual: int, first: int, last: int) -> list[int]:
         """The inputs that affect an individual, those that reach the states first."""
         model, steps = self._compiled.equations, self._steps[first:last]
-        moving, read = set(model.always_read), set()
+        moving, read = set(model.always_read), set[int]()
         given, inputs = set(), []
         actions = zip(
             *(steps[name].tolist() for name in ("action", "index", "target")), strict=True

@@ -30,7 +30,8 @@ def write_scripts(
     )
     columns = {name: values.tolist() for name, values in covariates.items()}
     scripts: list[Script] = []
-    individual, now, in_force = -1, 0.0, {}
+    individual, now = -1, 0.0
+    in_force: dict[str, float] = {}
 
     def update_covariates(row: int) -> bool:
         changed = {name: v[row] for name, v in columns.items() if v[row] != in_force.get(name)}

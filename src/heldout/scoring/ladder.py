@@ -133,18 +133,24 @@ def refine_rows(
 def _reuse(
     unit: Unit, outcomes: Outcomes, pending: list[tuple[int, bool]], path: Path
 ) -> Iterator[tuple[tuple[int, bool], Estimate]]:
+    steps = probes.rays(unit.draws, unit.slots, unit.rng)
+    points, _ = probes.outer_points(np.nanmedian(unit.draws[::8], axis=0), steps)
+    both = np.vstack([points, path.x])
     for tail, tolerance in ((False, ROW_TOLERANCE), (True, TAIL_TOLERANCE)):
         rows = np.array([row for row, is_tail in pending if is_tail == tail], dtype=int)
         for i in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows[i : i + _ROWS_AT_ONCE]
             try:
-                weights = unit.terms(path.x, outcomes.of(some, tail))[1] + path.log_weight[:, None]
+                outer, like = np.split(unit.terms(both, outcomes.of(some, tail))[1], [len(points)])
             except UnresolvedError:
                 return
+            weights = like + path.log_weight[:, None]
             found = average(weights + np.log(len(weights)))
             with np.errstate(all="ignore"):
-                stage_error = path.error @ np.exp(weights - found.value)
-                mcse = np.sqrt(2 / found.ess + stage_error**2)
+                shares = np.exp(weights - found.value)
+                mcse = np.sqrt(2 / found.ess + (path.error @ shares) ** 2)
+                typical = np.nansum(shares * like, axis=0)
+            mcse[probes.hidden_beyond(outer, typical, found.value)] = np.inf
             for j in np.flatnonzero((found.ess >= 2 * TAIL_MIN_ESS) & (mcse <= tolerance + 0.05)):
                 if found.pareto_k[j] <= 0.7:
                     yield (int(some[j]), tail), Estimate(found.value[j], mcse[j], "reused")

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +22,7 @@ class Law(ABC):
     location: Array
     """The prediction, on the scale where noise is additive."""
     discrete: Array | bool = False
+    binary: Array | bool = False
     log_scale: Array | bool = False
 
     @abstractmethod
@@ -46,6 +48,13 @@ class Law(ABC):
     @cached_property
     def failed(self) -> Array:
         return np.isnan(self.location)
+
+    def without_zeros(self) -> "Law":
+        """For moments and replicates on a log scale, where a prediction of 0 has no place.
+
+        Such a draw takes its row's smallest positive prediction, if there is one.
+        """
+        return self
 
     def log_likelihood(self, y: Array, censored: Array) -> Array:
         """Log density, or log probability of a censored row's side. A failed draw gives -inf."""
@@ -98,6 +107,14 @@ class _Symmetric(Law):
 
     @abstractmethod
     def _noise(self, rng: np.random.Generator) -> Array: ...
+
+    def without_zeros(self) -> Law:
+        if not (self.log_scale and (zero := np.isneginf(self.location)).any()):
+            return self
+        least = np.where(np.isfinite(self.location), self.location, np.inf).min(axis=0)
+        lifted = copy(self)
+        lifted.location = np.where(zero & np.isfinite(least), least, self.location)
+        return lifted
 
     def _z(self, y: Array) -> Array:
         return ((np.log(y) if self.log_scale else y) - self.location) / self.sigma
@@ -175,7 +192,7 @@ class StudentT(_Symmetric):
 
 
 class Bernoulli(Law):
-    discrete = True
+    discrete = binary = True
 
     def __init__(self, prediction: Array, complement: Array) -> None:
         """``complement`` is ``1 - prediction``, passed in since a logistic rounds to 1 early."""
@@ -247,11 +264,15 @@ class Joined(Law):
         self._parts = parts
         self.location = np.array(prediction, dtype=float, order="K")
         self.discrete = np.zeros(prediction.shape[1], bool)
+        self.binary = np.zeros(prediction.shape[1], bool)
         self.log_scale = np.zeros(prediction.shape[1], bool)
         for rows, law in parts:
             self.location[:, rows] = law.location
-            self.discrete[rows] = law.discrete
+            self.discrete[rows], self.binary[rows] = law.discrete, law.binary
             self.log_scale[rows] = law.log_scale
+
+    def without_zeros(self) -> Law:
+        return Joined(self.location, [(rows, law.without_zeros()) for rows, law in self._parts])
 
     def _join(self, part: Callable[[Array, Law], Array]) -> Array:
         out = np.full_like(self.location, np.nan)

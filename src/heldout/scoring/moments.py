@@ -26,7 +26,8 @@ def moments(law: Law) -> dict[str, Array]:
         squares = (law.location - mean) ** 2
         spread, noise = _mean(squares, solved), _mean(law.variance(), solved)
         # A sample variance is always finite. One that a single draw dominates may estimate nothing.
-        suspect = np.flatnonzero(np.fmax.reduce(squares) > 0.05 * spread * solved.sum(axis=0))
+        dominated = np.fmax.reduce(squares) > 0.05 * (spread + noise) * solved.sum(axis=0)
+        suspect = np.flatnonzero(dominated & np.logical_not(law.binary))
         spread[suspect[pareto_k(np.nan_to_num(squares[:, suspect])) > 1]] = np.inf
         variance = spread + noise
         return {

@@ -56,6 +56,17 @@ def hidden_gain(at_points: Array, cost: Array, best: Array) -> Array:
     return (at_points - cost[:, None]).max(axis=0) > best
 
 
+def hidden_beyond(at_points: Array, typical: Array, score: Array) -> Array:
+    """`hidden_gain` for likelihoods that lie far out, and are ``typical`` where their mass is.
+
+    One whose mass is z SDs out has a score z^2 / 2 below that, and may gain z more nats per SD.
+    """
+    radii = np.repeat(RADII[_OUTER], len(at_points) // len(RADII[_OUTER]))[:, None]
+    with np.errstate(invalid="ignore"):
+        z = np.sqrt(2 * np.maximum(typical - score, 0))
+        return (at_points - (2 + z) * radii + 3).max(axis=0) > typical
+
+
 def has_other_mode(target: Tilted, found: Settled) -> bool:
     """Whether a peak as high as the draws' lies outside them, across a valley."""
     unit, calibration, shape = target.unit, target.calibration, found.shape

@@ -193,8 +193,9 @@ class Forecast:
     @classmethod
     def from_tree(cls, tree: xr.DataTree) -> "Forecast":
         safe, names = netcdf.safe_name, json.loads(tree.attrs["mechanisms"])
-        study = Study.from_tree(tree["study"])
-        posteriors = {n: Posterior.from_tree(tree[f"mechanisms/{safe(n)}"]) for n in names}
+        study = Study.from_tree(tree.children["study"])
+        stored = tree.children["mechanisms"].children
+        posteriors = {n: Posterior.from_tree(stored[safe(n)]) for n in names}
         parts = {
             (n, h): tree[f"holdouts/{safe(h)}/{safe(n)}/forecast"].to_dataset()
             for n in names

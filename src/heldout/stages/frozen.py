@@ -200,7 +200,7 @@ def _whole_units(rows: Array, units: Array, size: int) -> list[Array]:
     """Split rows into groups of whole units, of at most ``size`` rows unless one unit has more."""
     codes, _ = pd.factorize(units[rows], sort=True)
     group, filled, groups = 0, 0, []
-    for count in np.bincount(codes):
+    for count in np.bincount(codes).tolist():
         if filled and filled + count > size:
             group, filled = group + 1, 0
         filled += count

@@ -66,15 +66,17 @@ def _summarise(block: Block, thin: int) -> list[tuple[Array, dict[str, Array]]]:
     # Where so many rows force thinning, a quarter of the draws is enough for the bands too.
     skip = math.gcd(thin, 4) if thin > 4 else 1
     out = []
-    for piece, law in block.laws():
-        found = moments(law)
+    for piece, exact in block.laws():
+        law = exact.without_zeros()
+        found = moments(law) | {"zero": np.isneginf(exact.location).mean(axis=0)}
         with np.errstate(all="ignore"):
-            replicates = (law if skip == 1 else piece.law(block.x[::skip])).sample(rng)
+            sampled = law if skip == 1 else piece.law(block.x[::skip]).without_zeros()
+            replicates = sampled.sample(rng)
             spread = np.maximum(found["sd"] ** 2 - found["variance_noise"], 0)
         individuals = np.zeros(len(spread))
         if redrawn is not None:
             # Both parts come from the same pairs, so that a small share is not lost in the noise.
-            first, second = law.location[some], piece.law(redrawn).location
+            first, second = law.location[some], piece.law(redrawn).without_zeros().location
             within = variance_between(first, second)
             with np.errstate(all="ignore"):
                 total = variance_between(first, np.roll(second, len(second) // 2, axis=0))

@@ -227,8 +227,10 @@ def _points(study: Study, sheet: _Sheet, forecast: xr.Dataset) -> pd.DataFrame:
     reasons = [
         (failed == 1, "every draw failed"),
         (outcomes.censored != 0, "z: censored"),
-        (np.isnan(sd), "z: the forecast has no finite variance"),
+        (np.isneginf(mean), "z: every draw predicts 0, which has no log"),
+        (np.isnan(sd), "z: the forecast has no finite variance that its draws can estimate"),
         (np.isnan(z), "z: the forecast has no spread"),
+        (forecast["zero"].values > 0, "mean, sd: draws that predict 0 count as the least positive"),
     ]
     why = np.select([*(when for when, _ in reasons)], [text for _, text in reasons], "")
     return pd.DataFrame(

@@ -103,7 +103,7 @@ def check_residuals(
     z, signal, n = sample.z, sample.signal, len(points)
     with np.errstate(all="ignore"):
         by_unit = replicates.membership(sample.units) @ z**2
-        noise = sample.forecast("variance_noise") / sample.column("sd") ** 2
+        noise = sample.noise
         log_score = units["log_score"].to_numpy().sum()
     distances, npde = decorrelate(z, signal, noise, sample.units, sample.u)
     distance, total = distances.sum(axis=0), by_unit.sum(axis=0)

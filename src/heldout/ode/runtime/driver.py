@@ -52,6 +52,9 @@ def _scale(x: float) -> float:
 @native
 def _observe(w: Solver, kernel: int, values: int, jacobian: int, scales: int, row: int) -> None:
     call(w, kernel, w.chunks)
+    # An emptied compartment a hair below zero would fail under log-normal noise.
+    if not doubles(w.v)[layout.RESULT] >= 0.0 and empty_the_traces(w):
+        call(w, kernel, w.chunks)
     doubles(values)[row] = doubles(w.v)[layout.RESULT]
     slopes, inverse = doubles(jacobian + 8 * row * w.width), doubles(scales)
     while True:
