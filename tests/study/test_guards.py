@@ -206,3 +206,18 @@ def test_mixed_assays_need_a_mapping(what):
     assert getattr(s, what) == {"volume": "calliper"}
     with pytest.raises(DataError, match="which no row has"):
         study(table, HIGH, mapping={"MRI": "calliper"})
+
+
+@pytest.mark.parametrize("levels", range(2, 12))
+def test_an_exact_copy_of_a_graded_outcome(levels):
+    grade = np.random.default_rng(0).integers(1, levels + 1, 48)
+    table = tumours().assign(volume=grade, DV=grade, earlier=np.roll(grade, 1))
+    assert study(table).outcome_copies == ("DV",)
+
+
+def test_a_unit_duplicated_between_two_holdouts():
+    table = tumours().assign(site=lambda t: np.where(t["animal"] == 104, "b", "a"))
+    table = pd.concat([table, table[table["animal"] == 104].assign(animal=999, site="c")])
+    holdouts = [ho.Holdout(site, f"site == '{site}'", "new_individuals") for site in "bc"]
+    with pytest.raises(LeakageError, match=r'in the holdout "b".*999 is the same as 104'):
+        study(table, holdouts)

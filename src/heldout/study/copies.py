@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from heldout.digits import resolution, significant
 from heldout.study.columns import numbers
-from heldout.study.digits import resolution, significant
 
 if TYPE_CHECKING:
     from heldout.study.study import Study
@@ -100,12 +100,12 @@ def _copies(x: np.ndarray, y: np.ndarray, discrete: bool) -> bool:
     levels, counts = np.unique(y, return_counts=True)
     if len(levels) < 2:
         return False
-    if len(levels) <= 5 or discrete:
-        # Few values agree by chance or by design, so the agreement must be exact and unlikely.
-        pairs = len(np.unique(x + 1j * y))
-        unplanned = discrete or ((x == y).all() and np.ptp(counts) > 0)
-        if unplanned and pairs == len(levels) == len(np.unique(x)) < len(y) / 2:
-            return _orderings(y) > np.log(1e6 if (x == y).all() else 1e9)
+    # Few values agree by chance or by design, so the agreement must be exact and unlikely.
+    unplanned = np.ptp(counts) > 0 or (discrete and len(levels) < len(y) / 2)
+    if (x == y).all() and unplanned and _orderings(y) > np.log(1e6):
+        return True
+    if discrete and len(np.unique(x + 1j * y)) == len(levels) == len(np.unique(x)) < len(y) / 2:
+        return _orderings(y) > np.log(1e9)
     if len(levels) < 4 or _planned(x):
         return False
     pick = np.lexsort((x, y))[np.linspace(0, len(y) - 1, min(len(y), _SAMPLE)).astype(int)]

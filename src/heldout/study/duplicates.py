@@ -1,14 +1,14 @@
-"""Held-out units that repeat a calibration unit, in inputs and outcomes, beyond chance."""
+"""Held-out units that repeat a unit of another part, in inputs and outcomes, beyond chance."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from heldout.digits import resolution, significant
 from heldout.errors import LeakageError
 from heldout.study import query
 from heldout.study.columns import listing, numbers
-from heldout.study.digits import resolution, significant
 
 if TYPE_CHECKING:
     from heldout.study.study import Study
@@ -74,7 +74,7 @@ def _fingerprints(inputs: pd.DataFrame, n_units: int) -> int:
 
 
 def check_duplicates(study: "Study") -> None:
-    """Raise if a held-out unit is a calibration unit under another name."""
+    """Raise if a held-out unit is one of calibration or another holdout, under another name."""
     scored = ~np.isnan(study.y)
     if not (scored & ~study.calibration).any() or not (scored & study.calibration).any():
         return
@@ -84,7 +84,7 @@ def check_duplicates(study: "Study") -> None:
     table = pd.DataFrame(
         {
             "unit": units,
-            "held": ~study.calibration[scored],
+            "part": np.argmax([study.calibration, *study.held_out.values()], axis=0)[scored],
             "observable": study.observables[scored],
             "y": study.y[scored] + 0.0,  # so that -0.0 hashes as 0.0
             "censored": study.censored[scored],
@@ -93,11 +93,11 @@ def check_duplicates(study: "Study") -> None:
     table["cell"] = _hash(inputs.assign(**{"\0observable": table["observable"].to_numpy()}))
     table["row"] = _hash(table[["cell", "y", "censored"]])
     # A sum of hashes does not depend on the order of a unit's rows.
-    table["signature"] = table.groupby(["unit", "held"])["row"].transform("sum")
-    sides = table.drop_duplicates(["unit", "held"])
-    held, seen = sides[sides["held"]], sides[~sides["held"]]
-    twins = held.merge(seen.drop_duplicates("signature"), on="signature", suffixes=("", "_seen"))
-    twins = twins[twins["unit"] != twins["unit_seen"]]
+    table["signature"] = table.groupby(["unit", "part"])["row"].transform("sum")
+    sides = table.drop_duplicates(["unit", "part"])
+    held, seen = sides[sides["part"] > 0], sides.drop_duplicates(["signature", "part"])
+    twins = held.merge(seen, on="signature", suffixes=("", "_seen"))
+    twins = twins[(twins["part_seen"] < twins["part"]) & (twins["unit"] != twins["unit_seen"])]
     if twins.empty:
         return
     measured = table[table["censored"] == 0].assign(log_chance=0.0)
@@ -105,16 +105,22 @@ def check_duplicates(study: "Study") -> None:
         chance = _tie_chance(rows, study.noise[str(observable)].discrete)
         measured.loc[rows.index, "log_chance"] = np.log(chance)
     # A unit that stays at one value does so by its nature, so each value counts once.
-    once = measured[measured["held"]].groupby(["unit", "observable", "y"])["log_chance"].max()
-    evidence = once.groupby("unit").sum().reindex(twins["unit"], fill_value=0).to_numpy()
+    once = measured.groupby(["unit", "part", "observable", "y"])["log_chance"].max()
+    suspects = pd.MultiIndex.from_frame(twins[["unit", "part"]])
+    evidence = once.groupby(["unit", "part"]).sum().reindex(suspects, fill_value=0).to_numpy()
     if _fingerprints(inputs, len(sides)):
         evidence = evidence + np.where(evidence < np.log(1e-3), np.log(1e-12), 0)
-    twins = twins[evidence < np.log(_ALARM / (len(held) * len(seen)))]
+    sizes = np.bincount(sides["part"])
+    comparisons = (sizes.sum() ** 2 - (sizes**2).sum()) / 2
+    twins = twins[evidence < np.log(_ALARM / comparisons)]
     if not twins.empty:
+        part = twins["part_seen"].min()
+        twins = twins[twins["part_seen"] == part]
+        where = f'the holdout "{list(study.held_out)[part - 1]}"' if part else "calibration"
         names = levels.categories
         pairs = zip(names[twins["unit"]], names[twins["unit_seen"]], strict=True)
         raise LeakageError(
-            f"A held-out {study.unit} duplicates one in calibration, in its inputs and outcomes: "
+            f"A held-out {study.unit} duplicates one in {where}, in its inputs and outcomes: "
             f"{listing(f'{a} is the same as {b}' for a, b in pairs)}.\n"
             "Drop the copy, or give both one label. If they really are separate units with equal "
             "data, pass allow_duplicates=True."
