@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from store.studies import HIGH, MIDDLE, line, status, study, table
 
@@ -158,3 +159,43 @@ def test_the_look_is_on_disk_before_any_score_exists():
     ):
         forecast.score()
     assert len(ho.history()) == 1
+
+
+def test_observables_converted_by_different_factors_are_still_seen(look):
+    frame = pd.concat([table(0).assign(marker="pk"), table(1).assign(marker="pd")])
+    declared = {"observable": "marker", "measured_in": {"pk": "ng/mL", "pd": "mg/dL"}}
+    look(study(frame, **declared))
+    again = look(study(frame, **declared, mapping={"ng/mL": "mg/L", "mg/dL": "g/L"}), B)
+    assert (again["status"], again["n_seen"]) == ("development", 16)
+
+
+def test_rescaling_only_the_held_out_outcomes_alters_them(look):
+    look()
+    again = look(study(table().assign(y=lambda t: t["y"].mask(t["dose"] == 8, t["y"] * 0.9))))
+    assert again["changed"] == ["outcomes removed or altered"]
+
+
+def test_the_reason_says_when_only_the_outcomes_differ(look):
+    assert "unit labels" not in look()["reason"] + look()["reason"]
+    repeat = look(study(table(seed=1)), B)
+    assert repeat["status"] == "independent"
+    assert (
+        "8 of the rows have the unit labels and inputs of rows scored in look 1" in repeat["reason"]
+    )
+
+
+def test_the_reason_counts_units_that_another_look_scored(look):
+    early, late = (
+        replace(HIGH, name=f"day {d}", where=f"dose == 8 and day == {d}") for d in (1, 2)
+    )
+    forecast = ho.fit(study(holdout=[early, late]), A, draws=100).predict()
+    assert "units" not in look(forecast=forecast, holdouts="day 1")["reason"]
+    assert "units" not in look(forecast=forecast, holdouts="day 1")["reason"]
+    second = look(forecast=forecast, holdouts="day 2")
+    assert second["status"] == "independent"
+    assert (
+        '4 of its 4 units had other outcomes scored before, first in look 1 ("day 1")'
+        in second["reason"]
+    )
+    elsewhere = study(table(seed=1), [early, late])
+    assert "scored before" not in look(elsewhere, holdouts="day 2")["reason"]

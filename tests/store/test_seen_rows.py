@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heldout.store.rows import Rows, seen_before
+from heldout.store.overlap import seen_before
+from heldout.store.rows import Rows
 
 KINDS = {
     "continuous": lambda rng, f: f + rng.normal(0, 0.3, len(f)),
@@ -27,12 +28,13 @@ def table(kind, seed=0, units=30, times=3):
 
 def rows(frame):
     inputs = frame.drop(columns=["y", "held"])
-    made = Rows.of(inputs, frame["y"].to_numpy(float), frame["held"].to_numpy())
+    observable = "marker" if "marker" in frame else None
+    made = Rows.of(inputs, frame["y"].to_numpy(float), frame["held"].to_numpy(), observable)
     return Rows.from_bytes(made.to_bytes())
 
 
 def seen(new, old):
-    return int(seen_before(rows(new), rows(old))[0].sum())
+    return int(seen_before(rows(new), rows(old)).seen.sum())
 
 
 DISGUISES = {
@@ -68,9 +70,9 @@ def test_a_row_counter_made_again_after_sorting_hides_nothing(kind):
 def test_any_other_split_has_seen_exactly_the_shared_rows(kind, chosen):
     old = table(kind)
     new = old.assign(held=old.index.isin(chosen))
-    found, calibrated = seen_before(rows(new), rows(old))
-    assert found.sum() == (new["held"] & old["held"]).sum()
-    assert calibrated == (new["held"] & ~old["held"]).sum()
+    found = seen_before(rows(new), rows(old))
+    assert found.seen.sum() == (new["held"] & old["held"]).sum()
+    assert found.calibrated == (new["held"] & ~old["held"]).sum()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -120,3 +122,102 @@ def test_later_times_of_units_that_never_change_are_new():
     first = frame[frame["time"] < 4].assign(held=lambda t: t["time"] >= 2)
     second = frame[~frame["time"].isin([2, 3])].assign(held=lambda t: t["time"] >= 4)
     assert seen(second, first) == 0
+
+
+def curves(seed=0, noise=0.3, per_dose=5, times=6, digits=2, spread=0.0):
+    """A strong dose and time curve. ``spread`` is of unit effects that every seed shares."""
+    unit = np.repeat(np.arange(4 * per_dose), times)
+    frame = pd.DataFrame(
+        {"id": unit, "dose": 2 ** (unit % 4), "time": np.arange(len(unit)) % times}
+    )
+    own = np.random.default_rng(99).normal(0, spread, 4 * per_dose)[unit]
+    error = np.random.default_rng(seed).normal(0, noise, len(unit))
+    y = np.exp(4 + 0.1 * frame["dose"] + 0.2 * frame["time"] + own + error)
+    return frame.assign(y=y.round(digits), held=frame["dose"] > 2)
+
+
+def baseline(frame):
+    return frame.groupby("id")["y"].transform("first")
+
+
+FORMS = {
+    "rounded log": lambda t: np.log(t["y"]).round(4),
+    "coarse log": lambda t: np.log10(t["y"]).round(2),
+    "rounded molar": lambda t: (t["y"] / 421.3).round(4),
+    "three digits": lambda t: (t["y"] / 421.3).map(lambda v: float(f"{v:.3g}")),
+    "whole": lambda t: t["y"].round(0),
+    "cut off": lambda t: np.floor(t["y"]),
+    "log1p": lambda t: np.log1p(t["y"]),
+    "inhibition": lambda t: (100 - t["y"] / 7).round(2),
+    "change from baseline": lambda t: (t["y"] - baseline(t)).round(2),
+    "ratio to baseline": lambda t: (t["y"] / baseline(t)).round(4),
+    "percent change": lambda t: (100 * (t["y"] / baseline(t) - 1)).round(2),
+    "per dose": lambda t: (t["y"] / t["dose"]).round(3),
+    "share of each time's mean": lambda t: t["y"] / t.groupby("time")["y"].transform("mean"),
+    "a typo corrected": lambda t: (1000 * t["y"]).mask(t.index == 3, 7e7),
+    "held-out rows only": lambda t: t["y"].mask(t["held"], t["y"] / 421.3),
+}
+
+
+@pytest.mark.parametrize("per_dose", [1, 5])
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_outcomes_in_another_form_are_the_same_outcomes(form, per_dose):
+    old = curves(per_dose=per_dose)
+    new = old.assign(y=form(old)).sample(frac=1, random_state=0)
+    assert seen(new, old) == seen(old, new) == 12 * per_dose
+
+
+@pytest.mark.parametrize("form", [lambda y: y / (90 + y), lambda y: 1 / y, lambda y: y > 180])
+def test_any_monotone_change_shows_in_the_order_of_replicates(form):
+    old = curves(per_dose=10)
+    assert seen(old.assign(y=form(old["y"])), old) == 120
+
+
+def test_change_from_baseline_with_one_later_row():
+    old = curves(times=2)
+    new = old.assign(y=old["y"] - baseline(old))
+    assert seen(new, old) == 20
+
+
+@pytest.mark.parametrize(
+    "second", [lambda t: t["y"], FORMS["rounded log"], FORMS["percent change"]]
+)
+def test_each_observable_may_change_in_its_own_way(second):
+    pk, effect = curves(0).assign(marker="pk"), curves(1).assign(marker="effect")
+    new = pd.concat([pk.assign(y=pk["y"] / 1000), effect.assign(y=second(effect))])
+    assert seen(new, pd.concat([pk, effect])) == 120
+
+
+@pytest.mark.parametrize("digits", [1, 12])
+@pytest.mark.parametrize(("per_dose", "times"), [(1, 6), (2, 3), (5, 6), (8, 1)])
+@pytest.mark.parametrize(("noise", "spread"), [(0.3, 0), (0.003, 0), (0.01, 0.3)])
+def test_a_precise_repeat_is_new_in_any_form(noise, spread, per_dose, times, digits):
+    old, again = (curves(seed, noise, per_dose, times, digits, spread) for seed in (0, 1))
+    beside = again.assign(y=again["y"].where(old["held"], old["y"]))
+    for new in (again, beside):
+        assert [seen(new.assign(y=y), old) for y in (new["y"], np.log(new["y"]))] == [0, 0]
+
+
+SMALL = pd.DataFrame({"id": list("abcdef"), "dose": [1, 1.5, 2, 4, 8, 16], "sex": list("MFMFMF")})
+SMALL = SMALL.assign(y=[10.31, 14.27, 21.93, 40.12, 55.48, 62.71], held=SMALL["dose"] > 2)
+RARE = pd.DataFrame({"id": range(60), "dose": np.repeat([1, 2, 4, 8], 15), "sex": ["M", "F"] * 30})
+RARE = RARE.assign(y=RARE.index.isin([7, 35, 52]), held=RARE["dose"] > 2)
+RECODINGS = {
+    "sex as numbers": lambda t: t.assign(sex=1 * (t["sex"] == "M")),
+    "and renamed": lambda t: t.assign(male=1 * (t["sex"] == "M")).drop(columns="sex"),
+    "codes swapped": lambda t: t.assign(sex=t["sex"].map({"M": "F", "F": "M"})),
+    "dose too": lambda t: t.assign(sex=1 * (t["sex"] == "M"), dose=t["dose"] * 2),
+}
+
+
+@pytest.mark.parametrize("old", [SMALL, RARE], ids=["six rows", "three events"])
+@pytest.mark.parametrize("recode", RECODINGS.values(), ids=RECODINGS)
+def test_a_recoded_input_hides_no_small_table_and_taints_no_other(old, recode):
+    assert seen(recode(old), old) == old["held"].sum()
+    other = np.roll(old["y"], 1) if old is RARE else old["y"] + [0.3, -1.1, 0.8, 2.4, -0.6, 1.5]
+    assert seen(recode(old).assign(y=other), old) == 0
+
+
+def test_a_recoded_input_that_tells_a_unit_s_rows_apart():
+    old = SMALL.assign(id=list("aabbcc"), dose=[1, 1, 2, 2, 4, 4], held=[False] * 4 + [True] * 2)
+    assert seen(RECODINGS["sex as numbers"](old), old) == 2

@@ -66,7 +66,7 @@ def look(
     for name, mask in study.held_out.items():
         if (scored := mask & known).any():
             kept = scored | (study.calibration & known)
-            rows = Rows.of(inputs[kept], study.y[kept], scored[kept])
+            rows = Rows.of(inputs[kept], study.y[kept], scored[kept], study.observable)
             n_units = int(inputs[study.unit][scored].nunique())
             wanted.append(looks.Look(name, study.outcome, n_units, rows, fold))
     if records := _records(home, store):

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from heldout.store.overlap import Overlap, seen_before
 from heldout.store.record import Entry, Record, now
-from heldout.store.rows import Rows, seen_before
+from heldout.store.rows import Rows
 
 _SHOWN = ("look", "time", "plan", "holdout", "mechanisms", "status")
 
@@ -116,7 +117,7 @@ def _entry(record: Record, number: int, plan: Identity, look: Look, found: Entry
     }
 
 
-type _Overlap = tuple[np.ndarray, int] | None
+type _Overlap = Overlap | None
 
 
 def _overlaps(look: Look, entries: list[tuple[Record, Entry]]) -> list[_Overlap]:
@@ -143,6 +144,26 @@ def _changes(plan: Identity, earlier: Entry) -> list[str]:
     return changed or ["a change to the set of rivals"]
 
 
+def _near_misses(rows: Rows, earlier: list[tuple[Entry, Overlap]], seen: np.ndarray) -> str:
+    """What earlier looks share with these rows, short of their outcomes."""
+    words = ""
+    if alike := [(entry, own.alike & ~seen) for entry, own in earlier if (own.alike & ~seen).any()]:
+        count = int(np.any([mask for _, mask in alike], axis=0).sum())
+        words += (
+            f" {count} of the rows have the unit labels and inputs of rows scored in look "
+            f"{alike[0][0]['look']}, but other outcomes. They count as new measurements, which is "
+            "wrong if they were computed from those."
+        )
+    if shared := [(entry, own.same_unit) for entry, own in earlier if own.same_unit.any()]:
+        units = rows.cells[0, rows.scored]
+        count = len(np.unique(units[np.any([mask for _, mask in shared], axis=0)]))
+        words += (
+            f" {count} of its {len(np.unique(units))} units had other outcomes scored before, "
+            f'first in look {shared[0][0]["look"]} ("{shared[0][0]["holdout"]}").'
+        )
+    return words
+
+
 def _judge(plan: Identity, look: Look, entries: list[Entry], overlaps: list[_Overlap]) -> Entry:
     n_rows = int(look.rows.scored.sum())
     seen, earlier, before, fitted = np.zeros(n_rows, bool), [], [], 0
@@ -153,10 +174,10 @@ def _judge(plan: Identity, look: Look, entries: list[Entry], overlaps: list[_Ove
             if ours and entry["prospective"] and not committed:
                 committed = prospective = True
             continue
-        fitted = max(fitted, overlap[1])
-        if overlap[0].any():
-            seen |= overlap[0]
-            earlier.append((entry, int(overlap[0].sum())))
+        fitted = max(fitted, overlap.calibrated)
+        if overlap.seen.any():
+            seen |= overlap.seen
+            earlier.append((entry, int(overlap.seen.sum()) - overlap.converted))
             # Only a look made before this plan was fixed can have shaped it.
             before += [entry] * (not ours and not committed)
             committed |= ours
@@ -192,6 +213,8 @@ def _judge(plan: Identity, look: Look, entries: list[Entry], overlaps: list[_Ove
         )
     if fitted and not look.fold:
         reason += f" {fitted} of the rows were calibration data in an earlier look."
+    pairs = [(entry, own) for entry, own in zip(entries, overlaps, strict=True) if own is not None]
+    reason += _near_misses(look.rows, pairs, seen)
     rivals = {digest for entry in others for digest in entry["mechanisms"].values()}
     return {
         "status": "development" if before or withdrawn else "independent",
