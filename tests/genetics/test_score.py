@@ -131,3 +131,20 @@ def test_bad_input(arguments, message):
 def test_weights_from_a_spreadsheet_export():
     WEIGHTS.rename(columns={"variant": "SNP"}).to_csv("w.csv", sep=";", decimal=",", index=False)
     pd.testing.assert_frame_equal(read_weights("w.csv"), read_weights(WEIGHTS))
+
+
+def test_a_flip_that_no_source_can_confirm_is_refused():
+    weights = WEIGHTS[:2].drop(columns="other_allele")
+    names = [f"{name}_{allele}" for name, allele in zip(NAMES, COUNTED, strict=True)]
+    with pytest.raises(DataError, match=r"effect allele of rs2,(.|\n)*other_allele column"):
+        scored(pd.DataFrame(DOSAGES, PEOPLE, names), weights)
+    both = [f"{name}(/{allele})" for name, allele in zip(names, OTHER, strict=True)]
+    study = scored(pd.DataFrame(DOSAGES, PEOPLE, both), weights)
+    np.testing.assert_allclose(study.design["score"], BY_HAND - 0.1 * DOSAGES[:, 2])
+
+
+def test_unused_weight_is_noted():
+    (note,) = ho.Study.from_tree(scored().to_tree(blind=True)).notes
+    assert "leaves out 4 of its 7 variants" in note
+    assert "97.2% of the absolute weight" in note
+    assert scored(weights=WEIGHTS[:3]).notes == ()

@@ -10,9 +10,11 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pytensor.compile.ops import wrap_py
+from sklearn.decomposition import PCA
 from store.studies import HIGH, MIDDLE, line, study, table
 
 import heldout as ho
+from heldout.study import Transformer
 
 
 def sloped(scale=1.0, power=1.0):
@@ -72,6 +74,9 @@ OTHER = {
     "primary score": {"primary": "sum_z2"},
     "criterion": {"criteria": "coverage_80 >= 0.7"},
     "question": {"question": "Which dose?"},
+    "target": {"target": "tumour volume on day 2"},
+    "population": {"population": "nude mice"},
+    "context of use": {"context_of_use": "choosing a first dose"},
     "calibration outcome": {"frame": changed(0, "y", 1.0)},
     "held-out input": {"frame": changed(7, "day", 3)},
     "held-out row dropped": {"frame": table().drop(index=7)},
@@ -87,6 +92,23 @@ def test_what_leaves_the_fingerprint(change, original):
 @pytest.mark.parametrize("change", OTHER.values(), ids=OTHER)
 def test_what_moves_the_fingerprint(change, original):
     assert fingerprint(**change) != original
+
+
+def test_each_statement_of_purpose_counts_by_its_words_and_has_its_own_line():
+    stated = {"target": "adult height", "population": "adults at two sites"}
+    changes = [{}, {"target": "adult weight"}, {"population": "children"}]
+    changes.append({"target": stated["population"], "population": stated["target"]})
+    plans = [ho.plan(study(**stated | change), {"a": line(0.5)}) for change in changes]
+    assert len({plan.fingerprint for plan in plans}) == 4
+    assert "Target: adult height\n  Population: adults at two sites" in plans[0].text
+
+
+def test_row_order_leaves_it_under_principal_components():
+    frame = table().assign(a=table(1)["y"], b=table(2)["y"])
+    mechanisms = {"m": lambda design: design["pc1"].to_numpy()}
+    step = Transformer(PCA(1), ["a", "b"], into="pc")
+    orders = (frame, frame.sample(frac=1, random_state=1))
+    assert len({fingerprint(mechanisms, own, HIGH, transforms=step) for own in orders}) == 1
 
 
 def test_priors_move_it_and_row_order_does_not_with_effects_and_transforms():

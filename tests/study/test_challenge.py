@@ -9,6 +9,7 @@ from study.tables import event_study, events, study, tumours
 
 import heldout as ho
 from heldout import DataError
+from heldout.stages import folds
 
 
 def test_what_changed_and_what_did_not():
@@ -113,3 +114,78 @@ def test_covariate_balance():
     age, female, _ = s.challenges["h"]["balance"]
     assert (age["calibration"], age["held_out"], age["standardized_difference"]) == (2, 5, 3)
     assert (female["level"], female["calibration"], female["held_out"]) == ("f", 0.75, 0.5)
+
+
+def numbered():
+    return tumours().assign(cohort=lambda t: t["dose"].map({0: 1, 30: 2, 3: 3, 10: 4}))
+
+
+def as_amounts(table):
+    doses = table[table["day"] == 0].assign(amt=lambda t: t["dose"] + 1, volume=np.nan)
+    return pd.concat([doses, table.assign(amt=0)]).drop(columns="dose")
+
+
+@pytest.mark.parametrize(
+    ("table", "along"), [(numbered(), "dose"), (as_amounts(numbered()), "amt")]
+)
+def test_a_cohort_s_number_is_no_dose(table, along):
+    with pytest.raises(DataError, match=f"{along} is .* stays inside"):
+        study(table, ho.Holdout("h", "cohort >= 3", "dose_extrapolation"))
+    for where, challenge in (
+        ("cohort >= 3", "interpolation"),
+        ("cohort == 2", "dose_extrapolation"),
+    ):
+        found = study(table, ho.Holdout("h", where, challenge)).challenges["h"]
+        assert (found["along"], found["several"]) == (along, False)
+
+
+@pytest.mark.parametrize(
+    ("table", "where"),
+    [
+        (as_amounts(tumours().assign(arm=lambda t: t["dose"])), "arm > 10"),
+        (
+            as_amounts(tumours().assign(arm=lambda t: t["dose"], dose=lambda t: t["dose"] % 7)),
+            "arm > 10",
+        ),
+        (tumours().assign(inhibitor=lambda t: t["animal"] % 3), "inhibitor > 1"),
+    ],
+    ids=["beside amounts", "a daily dose in several amounts", "a second drug"],
+)
+def test_a_column_that_may_be_the_dose_stays_the_axis(table, where):
+    s = study(table, ho.Holdout("h", where, "dose_extrapolation"))
+    assert s.challenges["h"]["along"] == where.split()[0]
+
+
+def test_time_is_no_dose_and_dose_no_time():
+    late = ho.Holdout("h", "day > 7", "dose_extrapolation", same_units=True)
+    for table in (tumours(), tumours().drop(columns="dose")):
+        with pytest.raises(DataError, match="Call it time_extrapolation"):
+            study(table, late)
+    with pytest.raises(DataError, match="Call it dose_extrapolation"):
+        study(holdout=ho.Holdout("h", "dose > 10", "time_extrapolation"))
+    escalating = tumours().assign(dose=lambda t: 1 + t["day"] ** 2)
+    assert study(escalating, late).challenges["h"]["along"] == "dose"
+
+
+def test_new_individuals_must_be_new_or_only_partly_known():
+    def summary(where, table=None, **more):
+        holdout = ho.Holdout("h", where, "new_individuals", same_units=True)
+        return " ".join(study(table, holdout, **more).challenges["h"]["summary"])
+
+    with pytest.raises(DataError, match="the very units that calibration has"):
+        summary("day > 3")
+    assert "None of its units is new: 6 of their outcomes" in summary("day > 3 and animal > 109")
+    assert "None of its units is new: 12 of their outcomes" in summary("day > 0")
+    litters = tumours().assign(pup=np.arange(48))
+    assert "None of its units" not in summary("day > 3", litters, groups="pup")
+
+
+def test_two_holdouts_of_the_same_units_say_so():
+    early = ho.Holdout("early", "dose > 10 and day < 7 and animal > 110", "dose_extrapolation")
+    rest = ho.Holdout("rest", f"dose > 10 and not ({early.where})", "dose_extrapolation")
+    s = study(holdout=[early, rest, ho.Holdout("low", "dose == 3", "interpolation")])
+    said = {name: " ".join(found["summary"]) for name, found in s.challenges.items()}
+    assert 'The holdout "early" has 2 of these units too' in said["rest"]
+    assert "these units too" not in said["low"]
+    fold = folds.split(s, ho.Holdout.of_units("fold", [101]))
+    assert not fold.calibration[s.held_out["early"] | s.held_out["rest"]].any()

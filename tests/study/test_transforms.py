@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from study.tables import study
@@ -89,3 +90,96 @@ def test_principal_components_see_calibration_only():
 def test_transforms_that_cannot_work(transform, message):
     with pytest.raises(DataError, match=message):
         study(people(same=1), LAST, transforms=[transform])
+
+
+def dosed(form=("tablet", "capsule", "syrup", "tablet", "capsule", "syrup"), blank=np.nan):
+    """A dose and two samples for each animal. Only the dose has a form and a weight."""
+    doses = pd.DataFrame({"animal": range(6), "time": 0, "evid": 1, "form": form})
+    doses["kg"] = [10, 20, 60, 30, 100, 40]
+    samples = pd.DataFrame({"animal": np.repeat(range(6), 2), "time": [1, 2] * 6, "evid": 0})
+    samples = samples.assign(kg=blank, volume=np.random.default_rng(0).normal(size=12))
+    return pd.concat([doses, samples], ignore_index=True)
+
+
+@pytest.mark.parametrize("first", [[], [Impute("form")], [Impute("form", value="tablet")]])
+def test_a_category_on_dose_rows_only(first):
+    s = study(dosed(), LAST, transforms=[*first, Encode("form")])
+    assert s.design["form"][:6].tolist() == [2, 0, 1, 2, 0, 1]
+    assert any("coded -1" in note for note in s.notes) == (s.design["form"] < 0).any()
+    with pytest.raises(DataError, match="'patch' in row 5"):
+        study(dosed(["tablet"] * 5 + ["patch"]), LAST, transforms=[*first, Encode("form")])
+
+
+def test_a_category_that_doses_have_and_samples_lack():
+    table = dosed().fillna({"form": "plasma"})
+    assert study(table, LAST, transforms=Encode("form")).design["form"][:7].tolist() == [
+        3,
+        0,
+        2,
+        3,
+        0,
+        2,
+        1,
+    ]
+    table.loc[5, "form"] = "patch"
+    with pytest.raises(DataError, match="'patch' in row 5"):
+        study(table, LAST, transforms=Encode("form"))
+
+
+@pytest.mark.parametrize("blank", [np.nan, 0])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [Center("kg")],
+        [Impute("kg"), Center("kg")],
+        [Impute("kg", value=1), Center("kg")],
+        [Transformer(PCA(1), "kg", into=["pc"]), Transformer(PCA(1), "pc", into=["kg"])],
+    ],
+)
+def test_numbers_on_dose_rows_only_are_learnt_there(steps, blank):
+    s = study(dosed(blank=blank), LAST, transforms=steps)
+    np.testing.assert_allclose(s.design["kg"][:6], [-20, -10, 30, 0, 70, 10], atol=1e-12)
+
+
+def test_samples_are_not_given_the_mean_of_what_doses_record():
+    table = dosed().assign(kg=lambda t: t["kg"].mask(t.index == 5))
+    filled = study(table, LAST, transforms=Impute("kg")).design["kg"]
+    assert filled[5] == 30
+    assert filled[6:].isna().all()
+
+
+@pytest.mark.parametrize("step", [Encode("sex"), Transformer(OneHotEncoder(), "sex", into="is")])
+def test_a_category_with_no_calibration_outcome_is_not_learnt(step):
+    with pytest.raises(DataError, match="'x'"):
+        study(people(sex=list("mfmxxf"), volume=[3, 1, 4, None, 5, 9]), LAST, transforms=step)
+
+
+def test_a_form_given_only_after_the_last_calibration_outcome_is_not_learnt():
+    table = pd.concat([dosed(), dosed()[:1].assign(time=1.5, form="patch")])
+    later = ho.Holdout("h", "time > 1", "time_extrapolation", same_units=True)
+    with pytest.raises(DataError, match="'patch' in row 18"):
+        study(table, later, transforms=Encode("form"))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        Transformer(PCA(3), list("abcde"), into="pc"),
+        Transformer(StandardScaler(), list("abcde")),
+        Transformer(KMeans(3, n_init=1), list("abcde"), into="distance"),
+        ho.Standardize("a"),
+        Impute("gaps"),
+        Impute("sex"),
+    ],
+)
+def test_row_order_changes_no_bit(step):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(np.repeat(rng.normal(size=(37, 5)), 3, axis=0), columns=list("abcde"))
+    table = table.assign(animal=table.index // 3, volume=rng.normal(size=111))
+    table = table.assign(gaps=table["a"].where(table["b"] > 0), sex=["m", "f", None] * 37)
+    first = study(table, LAST, transforms=step)
+    for seed in range(3):
+        order = np.random.default_rng(seed).permutation(111)
+        again = study(table.take(order), LAST, transforms=step)
+        assert again.frozen_transforms == first.frozen_transforms
+        assert again.design.equals(first.design.take(order).reset_index(drop=True))

@@ -10,6 +10,7 @@ from heldout.errors import DataError
 from heldout.genetics.genotypes import Genotypes, open_genotypes
 from heldout.genetics.weights import read_weights
 from heldout.study.columns import labels, listing
+from heldout.study.scope import Scope
 from heldout.study.transforms import Applied, Transform, refuse_overwriting
 
 _CHUNK = 4_000_000  # dosages in memory at once
@@ -77,6 +78,7 @@ def match(
     ]
     rank = np.select(cases, range(4), STATUSES.index("allele_mismatch"))
     pairs["ambiguous"] = ambiguous & (rank < 4)
+    pairs["unknown"] = (rank >= 4) & (other == "") & (uncounted == "") & (counted != "")
     pairs["rank"] = np.where(
         pairs["ambiguous"] & (not keep_ambiguous), STATUSES.index("ambiguous"), rank
     )
@@ -85,6 +87,13 @@ def match(
         raise DataError(
             f"The genotypes have several variants that match {listing(twice.unique())}.\n"
             "Keep one of each, or give the weights an other_allele column."
+        )
+    if len(unknown := best.loc[best["unknown"], "key"].unique()):
+        raise DataError(
+            f"The genotypes do not count the effect allele of {listing(unknown)}, and neither "
+            "source names the other allele, so a flip cannot be told from another strand or "
+            "variant.\nGive the weights an other_allele column, or give the genotypes both "
+            "alleles: a .bed file, an other_allele coordinate, or names like rs123_G(/A)."
         )
     best = best.drop_duplicates("row").set_index("row")
     ranks = best["rank"].reindex(weights.index, fill_value=STATUSES.index("absent"))
@@ -157,12 +166,12 @@ class PolygenicScore(Transform):
             )
         return rows
 
-    def apply(self, design: pd.DataFrame, learn: np.ndarray, used: np.ndarray) -> Applied:
+    def apply(self, design: pd.DataFrame, scope: Scope) -> Applied:
         refuse_overwriting(design, [self.name])
         genotypes = open_genotypes(self._source)
-        rows = self._locate(genotypes, labels(design[self.individual]), used)
+        rows = self._locate(genotypes, labels(design[self.individual]), scope.needed)
         people = np.unique(rows[rows >= 0])
-        reference = np.isin(people, rows[learn])
+        reference = np.isin(people, rows[scope.learn])
         status = self.variants["status"].copy()
         chosen = self.variants[status.isin(STATUSES[:4])].sort_values("column", kind="stable")
         scores, n_filled = np.zeros(len(people)), 0
@@ -195,6 +204,12 @@ class PolygenicScore(Transform):
             f"({_tally(status)}; {share:.0%} of the absolute weight used), with {n_filled} "
             "missing dosages filled from calibration frequencies",
         }
+        if len(unused := status[~status.isin(STATUSES[:4]) & (size > 0)]):
+            frozen["note"] = (
+                f"The polygenic score {self.name!r} leaves out {len(unused)} of its {len(status)} "
+                f"variants ({_tally(unused)}), with {100 * (1 - share):.3g}% of the absolute "
+                "weight, so it is not quite the score that was given."
+            )
         values = np.where(rows >= 0, scores[np.searchsorted(people, rows)], np.nan)
         return design.assign(**{self.name: values}), frozen
 

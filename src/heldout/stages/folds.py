@@ -67,7 +67,8 @@ def leaving_out(study: Study, by: str, challenge: str | None, same_units: bool) 
 
 def split(study: Study, fold: Holdout) -> Study:
     """The study with this fold held out last. Its own holdouts stay out of every fit."""
-    kept = []
+    kept: list[Holdout] = []
+    taken: set[Any] = set()
     for holdout in study.holdouts:
         units = study.inputs[study.unit][study.held_out[holdout.name] & study.measurement]
         if units.isin(study.inputs[study.unit][study.calibration & study.measurement]).any():
@@ -76,7 +77,9 @@ def split(study: Study, fold: Holdout) -> Study:
                 "through it.\nPass a Study of the calibration rows alone, with holdout=None."
             )
         # Its label was true of the whole calibration, and need not be of this fold's.
-        kept.append(Holdout.of_units(holdout.name, units.unique().tolist()))
+        if own := [unit for unit in units.unique().tolist() if unit not in taken]:
+            kept.append(Holdout.of_units(holdout.name, own))
+            taken.update(own)  # two holdouts may have the same units
     if fold.name in study.held_out:
         fold = replace(fold, name=f"{fold.name} (cross-validation)")
     return study.split([*kept, fold])

@@ -182,7 +182,7 @@ def _parts(study: Study, split: list[str]) -> dict[str, str]:
     }
 
 
-_NAMING = ("column", "description")
+_NAMING = ("column", "description", "note")
 
 
 def _extent(study: Study, rows: np.ndarray) -> str:

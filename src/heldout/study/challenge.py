@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.errors import DataError
-from heldout.study import query, rows
+from heldout.study import axes, query, rows
 from heldout.study.balance import balance
 from heldout.study.columns import find, is_numeric, label, labels, listing, numbers, plain
 from heldout.study.holdout import Holdout
@@ -21,31 +21,13 @@ _NOTABLE = 0.15  # fewer rows than this fall outside the calibrated range by cha
 _SCHEDULE = "dosing times"
 
 
-def resolve_along(study: "Study", holdout: Holdout) -> str | None:
-    """``along`` as given, or the one numeric column in ``where``, or the column of that name."""
-    if holdout.along is not None:
-        if not is_numeric(plain(study.inputs[holdout.along])):
-            raise DataError(
-                f'The holdout "{holdout.name}" runs along {holdout.along!r}, which does not hold '
-                "numbers.\nName a numeric dose or time column."
-            )
-        return holdout.along
-    numeric = [c for c in query.columns_in(holdout) if is_numeric(plain(study.inputs[c]))]
-    word = holdout.challenge.removesuffix("_extrapolation")
-    # A numbered animal is no dose, but a unit that is itself the dose is.
-    numeric = [c for c in numeric if c != study.unit or c.casefold() in ("dose", "time")]
-    if len(numeric) == 1:
-        return numeric[0]
-    if word == holdout.challenge:
-        return None
-    named = [c for c in numeric or study.inputs.select_dtypes("number") if c.casefold() == word]
-    return named[0] if len(named) == 1 else None
-
-
 def _sides(study: "Study", held: np.ndarray, column: str) -> tuple[np.ndarray, np.ndarray]:
     """The calibration and held-out rows on which a column means something."""
     amount = column.casefold() == "dose" and column == rows.amount_column(study.inputs)
-    if (amount or column.casefold() in _DOSE_ITEMS) and (doses := study._kinds == rows.DOSE).any():
+    doses = study._kinds == rows.DOSE
+    if doses.any() and axes.axis_of(column) == "dose":
+        amount = amount or not rows.recorded_on(study.inputs[column], study._kinds)[~doses].any()
+    if (amount or column.casefold() in _DOSE_ITEMS) and doses.any():
         return study.calibration & doses, held & doses
     # A calibration row without an outcome, such as a time to plot, teaches the fit nothing.
     return study.calibration & ~np.isnan(study.y), held & study.measurement
@@ -129,6 +111,9 @@ def _restates(study: "Study", holdout: Holdout, column: str, other: str) -> bool
         return False
     if column == study.context:
         return True
+    chooses = other == holdout.along and column in query.columns_in(holdout)
+    if chooses and axes.is_code(study, column, other):
+        return True
     dosing = column.casefold() in ("amt", "dose", "rate")
     amount = rows.amount_column(study.inputs) if dosing else None
     if column == amount or column.casefold() == "rate":
@@ -157,7 +142,8 @@ def _outside(study: "Study", held: np.ndarray, column: str, by: np.ndarray | Non
 def _check_range(study: "Study", holdout: Holdout, held: np.ndarray) -> list[str]:
     """Refuse an extrapolation that stays inside the calibrated range, and the reverse."""
     where = [c for c in query.columns_in(holdout) if is_numeric(study.inputs[c])]
-    columns = [holdout.along] if holdout.along else where
+    other = [c for c in where if axes.off_axis(holdout, c) and c != holdout.along]
+    columns = [holdout.along] if holdout.along else [c for c in where if c not in other]
     columns = [c for c in columns if not np.logical_and(*_sides(study, held, c)).any()]
     beyond = {c: o for c in columns if (o := _outside(study, held, c, None)).size}
     if not beyond:
@@ -186,8 +172,10 @@ def _check_range(study: "Study", holdout: Holdout, held: np.ndarray) -> list[str
     for word, by in narrower.items():
         if any(_outside(study, held, c, by).any() for c in beyond):
             return [f"It extrapolates only within each {word}: {ranges}."]
+    further = [c for c in other if _outside(study, held, c, None).any()]
+    better = f"{axes.axis_of(further[0])}_extrapolation" if further else "interpolation"
     raise DataError(
-        f"{start}, so it stays inside the calibrated range.\nCall it interpolation, or name the "
+        f"{start}, so it stays inside the calibrated range.\nCall it {better}, or name the "
         "column that it does run along with along=."
     )
 
@@ -210,6 +198,39 @@ def _check_novelty(study: "Study", holdout: Holdout, held: np.ndarray, columns: 
             f"rows has inputs ({listing(columns)}) that calibration has too.\n"
             "Call it new_individuals, or add the column that says what is new."
         )
+
+
+def _check_individuals(study: "Study", holdout: Holdout, held: np.ndarray) -> list[str]:
+    """Refuse new individuals that are all known, unless they are known only from a first look."""
+    seen, new = study.calibration & ~np.isnan(study.y), held & study.measurement
+    for name in (study.unit, *study.groups):
+        if not study.inputs[name][new].isin(study.inputs[name][seen]).all():
+            return []
+    units = study.inputs[study.unit]
+    own = seen & units.isin(units[new]).to_numpy()
+    baselines = not pd.DataFrame({"unit": units, "of": study.observables})[own].duplicated().any()
+    if baselines or (seen & ~own).any():
+        return [
+            f"None of its units is new: {own.sum()} of their outcomes are in calibration, so it "
+            "tests forecasts for individuals who are already partly known."
+        ]
+    raise DataError(
+        f'The holdout "{holdout.name}" is labelled new_individuals, but it has the very units that '
+        "calibration has.\nHold out whole units, or label it for what is new about these rows, "
+        "such as time_extrapolation or new_context."
+    )
+
+
+def _shared_units(study: "Study", name: str) -> list[str]:
+    """How many of the holdout's units each other holdout has too."""
+    units = study.inputs[study.unit].cat.codes.to_numpy()
+    own = {other: units[mask & study.measurement] for other, mask in study.held_out.items()}
+    return [
+        f'The holdout "{other}" has {count} of these units too, so scoring either shows '
+        "something of the other."
+        for other in own
+        if other != name and (count := len(np.intersect1d(own[name], own[other])))
+    ]
 
 
 def _scope(study: "Study", holdout: Holdout, changed: list[dict[str, Any]]) -> str:
@@ -239,6 +260,9 @@ def describe(study: "Study", holdout: Holdout) -> dict[str, Any]:
     if holdout.challenge in ("new_perturbation", "new_context"):
         items = [c for c in study.inputs if c.casefold() in ("addl", "ii")]
         _check_novelty(study, holdout, held, list(dict.fromkeys([*columns, *items])))
+    if holdout.challenge == "new_individuals":
+        notes += _check_individuals(study, holdout, held)
+    notes += _shared_units(study, holdout.name)
     compared = [found for c in columns if (found := _compare(study, held, c, c in named))]
     constant = [{"column": c["column"], "value": c["held_out"]} for c in compared if c.pop("same")]
     entries = [c for c in compared if c["change"]] + _schedule_change(study, held)

@@ -26,7 +26,8 @@ class Holdout:
     ``where`` is a pandas query on the inputs. ``challenge`` says what is new about the rows:
     interpolation, dose_extrapolation, time_extrapolation, new_perturbation, new_context or
     new_individuals. ``along`` names the dose or time column, by default the one numeric column in
-    ``where``. ``same_units=True`` allows a unit to have rows in calibration too.
+    ``where`` that can be that axis. ``same_units=True`` allows a unit to have rows in
+    calibration too.
     """
 
     name: str

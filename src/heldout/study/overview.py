@@ -38,6 +38,7 @@ def counts(study: "Study") -> pd.DataFrame:
 def notes(study: "Study") -> tuple[str, ...]:
     """Sentences on what was skipped, converted, waived or left to the prior."""
     found = list(study._notes)
+    found += [frozen["note"] for frozen in study.frozen_transforms if "note" in frozen]
     for observable, steps in study.conversions.items():
         found += [
             f"{step['rows']} rows of {observable} were taken from {step['from']} to {step['to']} "

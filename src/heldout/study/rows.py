@@ -63,6 +63,15 @@ def classify(inputs: pd.DataFrame, observable: str | None, comment: np.ndarray) 
     return np.select(cases, [COMMENT, EVENT, DOSE, FLAGGED, EVENT], "")
 
 
+def recorded_on(column: pd.Series, kinds: np.ndarray) -> np.ndarray:
+    """The measurements, unless only another kind of row has values in the column."""
+    filled = column.notna().to_numpy()
+    if filled[kinds == DOSE].any() and not numbers(column)[filled & (kinds == "")].any():
+        filled = filled & (numbers(column) != 0)  # as in AMT, where a sample's 0 means no dose
+    found = (kind for kind in ("", DOSE, EVENT, FLAGGED) if filled[kinds == kind].any())
+    return kinds == next(found, "")
+
+
 def settle_returning(table: pd.DataFrame, comment: np.ndarray, stated: str | None) -> pd.DataFrame:
     """Deal with an ID that comes back after another ID, in a NONMEM-style event table."""
     if stated not in (None, "same", "new"):

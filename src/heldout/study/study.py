@@ -12,6 +12,7 @@ import xarray as xr
 
 from heldout.errors import DataError, LeakageError
 from heldout.study import (
+    axes,
     challenge,
     copies,
     intake,
@@ -27,6 +28,7 @@ from heldout.study.duplicates import check_duplicates
 from heldout.study.holdout import Holdout
 from heldout.study.intake import Table, several
 from heldout.study.noise import Noise
+from heldout.study.scope import Scope
 from heldout.study.split import split_rows
 from heldout.study.transforms import Transform
 
@@ -236,7 +238,7 @@ class Study:
         self._set_masks(self._kinds != rows.COMMENT, {})
         self._find_copies()
         self.inputs = require(self.inputs, intake.split_columns(self, holdouts))
-        self.holdouts = tuple(replace(h, along=challenge.resolve_along(self, h)) for h in holdouts)
+        self.holdouts = tuple(replace(h, along=axes.resolve_along(self, h)) for h in holdouts)
         self._set_masks(*split_rows(self, self.holdouts, self._kinds))
         if np.isnan(self.y[self.calibration]).all():
             raise DataError(
@@ -265,6 +267,7 @@ class Study:
         design, frozen = self.inputs.copy(), []
         fixed = [self.unit, *self.groups, self.observable]
         fixed += [name for noise in self.noise.values() for name in noise.columns.values()]
+        recorded: dict[str, np.ndarray] = {}  # kept, since a transform may fill the other rows
         for transform in self._transforms:
             kind = type(transform).__name__
             if leaked := [name for name in transform.reads if name in self.outcome_copies]:
@@ -272,10 +275,11 @@ class Study:
                     f"{kind} reads {leaked[0]!r}, which is a copy of the outcome.\nLeave it out."
                 )
             require(design, [(name, kind) for name in transform.reads])
-            learn = self.calibration & self.measurement
-            if all(design[name][self.measurement].isna().all() for name in transform.reads):
-                learn = self.calibration  # a column that only dose rows have
-            design, learnt = transform.apply(design, learn, self.measurement)
+            for column in set(transform.reads) - set(recorded):
+                recorded[column] = rows.recorded_on(design[column], self._kinds)
+            scope, before = Scope.of(self, [recorded[n] for n in transform.reads]), set(design)
+            design, learnt = transform.apply(design, scope)
+            recorded |= dict.fromkeys(set(design) - before, scope.needed)
             for name in set(fixed) & set(transform.reads):
                 if name not in design or not design[name].equals(self.inputs[name]):
                     raise DataError(

@@ -21,6 +21,7 @@ from heldout.study.columns import (
     numbers,
     plain,
 )
+from heldout.study.scope import Scope
 
 Applied = tuple[pd.DataFrame, dict[str, Any]]
 
@@ -38,10 +39,11 @@ class Transform:
         """The starts of the names of the columns that it adds."""
         return ()
 
-    def apply(self, design: pd.DataFrame, learn: np.ndarray, used: np.ndarray) -> Applied:
+    def apply(self, design: pd.DataFrame, scope: Scope) -> Applied:
         """The new design, and what was learnt as JSON data with a ``description``.
 
-        Only the rows in ``learn`` may shape what is learnt. ``used`` marks every measurement.
+        Only calibration rows may shape what is learnt, and their order may not. A ``note`` in
+        the data goes into the study's notes.
         """
         raise NotImplementedError
 
@@ -103,10 +105,10 @@ class Center(_OnColumn):
 
     mean: float | None = None
 
-    def apply(self, design: pd.DataFrame, learn: np.ndarray, used: np.ndarray) -> Applied:
+    def apply(self, design: pd.DataFrame, scope: Scope) -> Applied:
         x = self._numbers(design)
         given = self.mean is not None
-        mean = self._constant("mean", self.mean if given else self._known(x, learn).mean())
+        mean = self._constant("mean", self.mean if given else self._known(x, scope.learn).mean())
         frozen = self._frozen(f"minus {mean:.6g}", given, mean=mean)
         return design.assign(**{self.column: x - mean}), frozen
 
@@ -118,13 +120,13 @@ class Standardize(_OnColumn):
     mean: float | None = None
     sd: float | None = None
 
-    def apply(self, design: pd.DataFrame, learn: np.ndarray, used: np.ndarray) -> Applied:
+    def apply(self, design: pd.DataFrame, scope: Scope) -> Applied:
         x = self._numbers(design)
         mean, sd = self.mean, self.sd
         if mean is None:
-            mean = self._known(x, learn).mean()
+            mean = self._known(x, scope.learn).mean()
         if sd is None:
-            known = self._known(x, learn)
+            known = self._known(x, scope.learn)
             if known[0] == known[-1]:
                 raise self._refuse("has one value in calibration", "Use Center, or give sd=")
             sd = known.std(ddof=1)
@@ -146,24 +148,27 @@ class Impute(_OnColumn):
     using: str | None = None
     value: Any = None
 
-    def apply(self, design: pd.DataFrame, learn: np.ndarray, used: np.ndarray) -> Applied:
+    def apply(self, design: pd.DataFrame, scope: Scope) -> Applied:
         column = plain(design[self.column])
         using = self.using or ("mean" if is_numeric(column) else "mode")
         if using not in ("mean", "median", "mode"):
             raise self._refuse(f"has using={using!r}", "Use 'mean', 'median' or 'mode', or value=")
         value = self.value
         if value is None and using == "mode":
-            levels = as_levels(column[learn]).cat
+            levels = as_levels(column[scope.learn]).cat
             codes = self._known(np.where(levels.codes < 0, np.nan, levels.codes), np.array(True))
             value = levels.categories.tolist()[np.bincount(codes.astype(int)).argmax()]
         elif value is None:
-            value = getattr(np, using)(self._known(self._numbers(design), learn))
+            value = getattr(np, using)(self._known(self._numbers(design), scope.learn))
         if is_numeric(column):
             value = self._constant("value", value)
             filled = pd.Series(numbers(column)).fillna(value)
         else:
             filled = column.astype(object).fillna(value).infer_objects()
-        count = int(column[used].isna().sum())
+        if self.value is None and not scope.measured:
+            # A weight that is noted at each dose is not missing from the samples between them.
+            filled = filled.where(scope.needed | column.notna().to_numpy())
+        count = int(column[scope.needed].isna().sum())
         shown = f"{value:.6g}" if isinstance(value, float) else label(value)
         frozen = self._frozen(
             f"{count} empty cells filled with {shown}",
@@ -189,21 +194,25 @@ class Encode(_OnColumn):
     def adds(self) -> tuple[str, ...]:
         return (f"{self.column}_",) if self.indicators else ()
 
-    def apply(self, design: pd.DataFrame, learn: np.ndarray, used: np.ndarray) -> Applied:
+    def apply(self, design: pd.DataFrame, scope: Scope) -> Applied:
         column = design[self.column]
         given = self.levels is not None
-        source = as_levels(column[learn]).cat.categories if self.levels is None else self.levels
+        known = as_levels(column[scope.informative]).cat.categories
+        source = known if self.levels is None else self.levels
         levels = list(dict.fromkeys(label(level) for level in source))
         found = labels(column)
         codes = pd.Index(levels).get_indexer(pd.Index(found))
-        if (empty := used & (found == "")).any():
+        if (empty := scope.needed & (found == "")).any():
             raise self._refuse(
                 f"found no value in {name_rows(empty)}", f"Put Impute({self.column!r}) before it"
             )
-        if (unseen := used & (codes < 0)).any():
+        if (unseen := scope.live & (found != "") & (codes < 0)).any():
+            lack = f"{'levels=' if given else 'calibration'} does not have"
+            if not given and np.isin(found[unseen], found[scope.learn]).any():
+                lack += " on a row that bears on an outcome"
             raise self._refuse(
                 f"found {listing(map(repr, np.unique(found[unseen]).tolist()))} in "
-                f"{name_rows(unseen)}, which {'levels=' if given else 'calibration'} does not have",
+                f"{name_rows(unseen)}, which {lack}",
                 "Merge it with a known category, or list it in levels= to leave its effect to the "
                 "prior",
             )
@@ -213,6 +222,12 @@ class Encode(_OnColumn):
             refuse_overwriting(design, added)
             columns |= added
         frozen = self._frozen(f"coded from 0 as {listing(levels, 12)}", given, levels=levels)
+        if (blank := scope.live & (codes < 0)).any():
+            where = "are no measurements" if scope.measured else "it is not recorded on"
+            frozen["note"] = (
+                f"{self.column} is empty on {blank.sum()} rows that {where}, and is coded -1 "
+                "there. As an index, -1 picks the last level, so read it from the other rows."
+            )
         return design.assign(**columns), frozen
 
 
@@ -223,6 +238,13 @@ def refuse_overwriting(design: pd.DataFrame, names: Iterable[str]) -> None:
             f"A transform would overwrite the column {listing(map(repr, taken))}.\n"
             "Rename that column, or give the transform's result another name."
         )
+
+
+def _ranks(x: pd.DataFrame) -> np.ndarray:
+    """Each row's place among the distinct rows, in an order that their content alone fixes."""
+    keys = [numbers(x[name]) if is_numeric(x[name]) else labels(x[name]) for name in x]
+    codes = np.column_stack([np.unique(key, return_inverse=True)[1] for key in keys])
+    return np.unique(codes, axis=0, return_inverse=True)[1].ravel()
 
 
 class Transformer(Transform):
@@ -272,20 +294,31 @@ class Transformer(Transform):
         model.fit(x)
         return model
 
-    def apply(self, design: pd.DataFrame, learn: np.ndarray, used: np.ndarray) -> Applied:
+    def apply(self, design: pd.DataFrame, scope: Scope) -> Applied:
         kind = type(self.transformer).__name__
         x = pd.DataFrame({name: plain(design[name]) for name in self.columns})
         complete = x.notna().all(axis=1).to_numpy()
+        wanted, learn = scope.needed | (complete & scope.live), scope.learn
+        if kind.endswith("Encoder") or not all(is_numeric(x[name]) for name in x):
+            learn = scope.informative & wanted  # as for Encode
+        # Sums and matrix products depend on a row's position in their last bits. So rows go in
+        # sorted, and equal rows are transformed once.
+        rank = _ranks(x)
+        order = np.argsort(rank, kind="stable")
         # Calibration rows go in a batch of their own, so that no other row can touch them.
-        batches = [b for b in (learn, ~learn & (used | complete)) if b.any()]
+        batches = [np.flatnonzero(b) for b in (learn, ~learn & wanted) if b.any()]
+        distinct = [np.unique(rank[b], return_index=True, return_inverse=True) for b in batches]
         try:
-            model = self._fit(x[learn])
-            results = [model.transform(x[batch]) for batch in batches]
+            model = self._fit(x.take(order[learn[order]]).reset_index(drop=True))
+            results = [
+                model.transform(x.take(batch[first]).reset_index(drop=True))
+                for batch, (_, first, _) in zip(batches, distinct, strict=True)
+            ]
             results = [r.toarray() if hasattr(r, "toarray") else r for r in results]
             arrays = [np.asarray(r, dtype=float).reshape(len(r), -1) for r in results]
             values = np.full((len(x), arrays[0].shape[1]), np.nan)
-            for batch, array in zip(batches, arrays, strict=True):
-                values[batch] = array
+            for batch, (_, _, back), array in zip(batches, distinct, arrays, strict=True):
+                values[batch] = array[back]
         except Exception as error:  # the user's own object may raise anything
             raise DataError(
                 f"{kind} failed on {listing(self.columns)}: {error}\n"
