@@ -11,6 +11,7 @@ from helpers import exact_fit
 from scipy import special, stats
 
 import heldout as ho
+from heldout.study import Laplace
 
 
 @dataclass
@@ -85,8 +86,13 @@ class Contest:
         if law.dist.name == "lognorm":  # both rivals share the Jacobian
             sd, centre, x = law.args[0], np.log(law.kwds["scale"]), np.log(y)
         else:
-            (centre, sd), x = law.args, y
-        like = -0.5 * ((x - centre) / sd) ** 2 - np.log(sd)
+            (centre, sd), x = law.args[-2:], y
+        z = (x - centre) / sd
+        # Written out, without the constants that rivals share: SciPy is several times slower.
+        if law.dist.name == "t":
+            like = -(law.args[0] + 1) / 2 * np.log1p(z * z / law.args[0]) - np.log(sd)
+        else:
+            like = (-np.abs(z) if law.dist.name == "laplace" else -0.5 * z * z) - np.log(sd)
         return (
             like if self.limit is None else np.where(y < self.limit, law.logcdf(self.limit), like)
         )
@@ -134,6 +140,20 @@ CONTESTS = {
         ho.Normal(0.01, 0.15),
         lambda f, _: stats.norm(f, np.hypot(0.01, 0.15 * f)),
         times=6,
+    ),
+    "linear, Student-t": Contest(
+        {name: _response(lambda m, x: x, slope) for name, slope in (("a", 0.3), ("b", 0.4))},
+        ho.StudentT(0.2, 2.5),
+        lambda f, _: stats.t(2.5, f, 0.2),
+    ),
+    "PK, Student-t, censored": Contest(
+        {"a": _decay(0), "b": _decay(-0.25)},
+        ho.StudentT(UNKNOWN, 3),
+        lambda f, sigma: stats.t(3, f, sigma),
+        limit=0.5,
+    ),
+    "PK, Laplace": Contest(
+        {"a": _decay(0), "b": _decay(-0.25)}, Laplace(0.2), lambda f, _: stats.laplace(f, 0.2)
     ),
     "binary": Contest(
         {name: _response(lambda m, x: m.sigmoid(x), s) for name, s in (("a", 0.0), ("b", 0.25))},

@@ -9,17 +9,28 @@ import xarray as xr
 
 from heldout.checks.levels import binned, values_of
 from heldout.checks.sample import assay_limits
+from heldout.scoring import tails
 from heldout.scoring.laws import Array
 from heldout.scoring.rehearsal import Rehearsal
 from heldout.scoring.replicates import without_failures
-from heldout.study import Study
+from heldout.study import Noise, Study
 
 if TYPE_CHECKING:
     from heldout.stages.forecast import Forecast
 
 WEAK_BELOW = 0.8
 _MOST_SETS = 1000
-COLUMNS = ["truth", "rival", "expected_gap", "chance_pair", "chance", "mcse", "weak", "note"]
+COLUMNS = [
+    "metric",
+    "truth",
+    "rival",
+    "expected_gap",
+    "chance_pair",
+    "chance",
+    "mcse",
+    "weak",
+    "note",
+]
 
 
 def power_table(
@@ -33,6 +44,8 @@ def power_table(
     study, names, found = forecast.study, list(forecast.fit.posteriors), []
     inputs = pd.Series(np.zeros(len(study.y))) if by is None else values_of(study, by)
     units = study.design[study.unit].array.codes
+    laws = {name: forecast.fit.mechanisms[name].get("laws") for name in names}
+    caveats = _caveats(study, [name for name in names if laws[name] is None])
     for holdout, held in study.held_out.items():
         wanted = held & study.measurement
         if scored and not np.isnan(study.y[wanted]).all():
@@ -40,12 +53,13 @@ def power_table(
         if len(names) < 2 or not wanted.any():
             continue
         rows = np.flatnonzero(wanted)
-        rivals = {name: _split(study, forecast.parts[name, holdout], rows) for name in names}
+        rivals = {n: _split(study, forecast.parts[n, holdout], rows, laws[n]) for n in names}
         codes, levels = binned(inputs.iloc[rows], bins)
         for code, level in enumerate(levels):
             at = np.flatnonzero(codes == code)
-            keys = {"holdout": holdout, "level": level}
-            found += [keys | row for row in _contest(rivals, at, units[rows[at]])]
+            keys = {"holdout": holdout, "level": level, "metric": "log_score"}
+            for row in _contest(rivals, at, units[rows[at]]):
+                found.append(keys | row | {"note": " ".join([row["note"], *caveats]).strip()})
     table = pd.DataFrame(found, columns=["holdout", "level", *COLUMNS]).astype({"weak": bool})
     if by is None:
         return table.drop(columns="level")
@@ -58,28 +72,74 @@ def power_table(
     return table.sort_values("rank", kind="stable", ignore_index=True)
 
 
-def _split(study: Study, part: xr.Dataset, rows: Array) -> tuple[Array, Rehearsal] | None:
-    """Data sets from half of the draws and a scorer from the rest, lest a draw score itself."""
+def _caveats(study: Study, returned: list[str]) -> list[str]:
+    lines = [
+        f'"{name}" returns its own distribution, for which these figures use a stand-in with the '
+        "same mean and variance."
+        for name in returned
+    ]
+    if study.primary != "log_score":
+        lines.append(f"These figures are for the log score; the study ranks by {study.primary}.")
+    return lines
+
+
+def _split(
+    study: Study, part: xr.Dataset, rows: Array, laws: dict[str, Any] | None
+) -> tuple[Array, Rehearsal] | None:
+    """Data sets from half of the draws and a scorer from the rest, lest a draw score itself.
+
+    ``laws`` is the mechanism's noise by observable, or None if it returns a distribution.
+    """
     own = part.sel(row=rows)
     units = np.unique(study.design[study.unit].array.codes[rows], return_inverse=True)[1]
     replicates, location = without_failures(
         own["replicate"].values.T, own["prediction"].values.T, units, np.random.default_rng(0)
     )
     noise, half = own["variance_noise"].values, replicates.shape[1] // 2
-    families = {label: n.family if n.discrete else "normal" for label, n in study.noise.items()}
+    declared = {label: Noise.from_data(law) for label, law in (laws or {}).items()} or study.noise
+    # A log scale is the row's own affair.
+    families = {
+        label: each.family.removeprefix("log") if laws or each.discrete else "normal"
+        for label, each in declared.items()
+    }
     family = pd.Series(study.observables[rows]).map(families).to_numpy(str)
-    usable = np.isfinite(own["sd"].values) & ((noise > 0) | (family != "normal"))
+    usable = np.isfinite(own["sd"].values)
+    usable |= (family == "studentt") & np.isinf(noise) & np.isfinite(location).all(axis=1)
+    usable &= (noise > 0) | np.isin(family, ("bernoulli", "negativebinomial"))
     if not half or not usable.all():
         return None
-    variance = np.broadcast_to(noise[:, None], location.shape)
     observables, log = study.observables[rows], own["scale"].values == "log"
-    for label, declared in study.noise.items():
-        if declared.family == "normal" and (at := (observables == label) & ~log).any():
+    noise, nu = np.where(family == "laplace", noise / 2, noise), np.zeros(len(rows))
+    for label, each in declared.items():
+        if families[label] == "studentt" and (at := observables == label).any():
+            noise[at], nu[at] = _student(each, noise[at], replicates[at] - location[at])
+    variance = np.broadcast_to(noise[:, None], location.shape)
+    for label, each in declared.items():
+        if each.family == "normal" and (at := (observables == label) & ~log).any():
             variance = _proportional(variance, location, replicates, at)
     # Calibration's limits, so that a forecast says the same before and after unblinding.
     low, high = (limit[rows] for limit in assay_limits(study.blinded()))
-    scorer = Rehearsal(location[:, half:], variance[:, half:], log, family, low, high)
+    scorer = Rehearsal(location[:, half:], variance[:, half:], log, family, nu, low, high)
     return replicates[:, :half][:, :: -(-half // _MOST_SETS)], scorer
+
+
+def _student(noise: Noise, variance: Array, residuals: Array) -> tuple[Array, float]:
+    """Each row's squared scale, and the degrees of freedom.
+
+    A forecast stores only the variance. What that and the declaration leave open is fitted to the
+    replicates' residuals.
+    """
+    sigma, nu = (noise.to_data()["arguments"][name] for name in ("sigma", "nu"))
+    if np.isfinite(variance).all():
+        if isinstance(nu, float):
+            return variance * (nu - 2) / nu, nu
+        relative = np.sqrt(variance)
+    elif isinstance(sigma, str) or (isinstance(sigma, dict) and "supplied" in sigma):
+        relative = np.median(np.abs(residuals), axis=1)
+    else:
+        relative = np.ones(len(variance))
+    scale, nu = tails.fit_student(residuals / relative[:, None])
+    return (scale * relative) ** 2, nu
 
 
 def _proportional(variance: Array, location: Array, replicates: Array, at: Array) -> Array:
@@ -131,7 +191,7 @@ def _contest(
     worst = min(rows, key=lambda row: row["chance"])
     weak = bool(worst["chance"] < WEAK_BELOW)
     note = (
-        f'A weak test: if "{worst["truth"]}" is right, it ranks first only '
+        f'A weak test: if "{worst["truth"]}" is right, it has the highest log score only '
         f"{worst['chance']:.0%} of the time."
     )
     return [row | {"weak": weak, "note": note * weak} for row in rows]

@@ -194,6 +194,6 @@ def power(source: "Assessment | Forecast | pd.DataFrame", holdout: str | None = 
         ax.plot(100 * worst, y, "o", color=colour[truth], markersize=4.5, clip_on=False)
     ax.axvline(50, color=GREY, linewidth=0.7, linestyle=":")
     style.category_axis(ax, "y", rows, 34)
-    ax.set(xlim=(0, 100), xlabel="chance that the true mechanism ranks first (%)")
+    ax.set(xlim=(0, 100), xlabel="chance that the true mechanism has the best log score (%)")
     style.legend(figure, [style.key(f"truth: {text(n, 24)}", colour[n], "o") for n in truths])
     return figure

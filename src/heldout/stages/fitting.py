@@ -236,10 +236,12 @@ def _sample_remotely(sampler: Sampler, seed: int, bound: BoundMechanism) -> Post
 
 
 def _describe(bound: BoundMechanism) -> dict[str, Any]:
+    returned = bound.calibration.graph.is_distribution
     return {
         "fingerprint": bound.forecast_fingerprint,
         "witness": bound.witness(),
         "noise": noise_in_words(bound),
+        "laws": None if returned else {name: own.to_data() for name, own in bound.noise.items()},
         "reason": bound.mechanism.reason,
         "notes": list(bound.mechanism.notes),
     }
