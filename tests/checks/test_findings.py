@@ -1,6 +1,7 @@
 """Findings name the fault that was planted, and a correct forecast rarely has any."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from checks import simulated
 from scipy import stats
@@ -85,3 +86,18 @@ def test_false_alarms_and_coverage_under_a_correct_model(censored):
     for level in (50, 80, 95):
         assert rates[f"coverage_{level}"] == pytest.approx(level / 100, abs=0.03)
     assert rates["chi_square"] > 0.1  # the design is one where dependence matters
+
+
+@pytest.mark.parametrize("scattered", [["b"], ["a", "b", "c"]])
+def test_one_observable_is_blamed_only_when_it_alone_is_off(scattered):
+    table = simulated.design(held_out=12).merge(pd.DataFrame({"marker": list("abc")}), "cross")
+    noise = simulated.SIGMA * np.random.default_rng(0).normal(size=len(table))
+    table["y"] = noise * np.where(table.marker.isin(scattered), 3, 1)
+    result = simulated.assess(table, {"m": lambda d: np.zeros(len(d))}, observable="marker")
+    found = result.findings.set_index("check").loc["one_observable"]
+    assert result.summary.misses[0]
+    assert found.found == (scattered == ["b"])
+    if found.found:
+        squares = result.points.z**2
+        share = squares[result.points.observable == "b"].sum() / squares.sum()
+        assert found.text.startswith(f"The observable b carries {share:.0%} of the sum of z²")
