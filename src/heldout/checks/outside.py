@@ -17,6 +17,7 @@ from heldout.study.matching import shared_codes
 from heldout.study.measures import conversion
 
 FEWEST_DRAWS = 200
+_DECLARED = {"measured_in": "unit", "assay": "assay", "assay_context": "assay context"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +41,20 @@ class OutsideForecast:
         Instead of those, an array of draws by the table's rows.
     noise
         The noise round the prediction, from numbers and columns of ``table``. By default the
-        study's, if it has no prior. Another family than the study's needs a ``reason``.
+        study's, if it has no prior.
+    reason
+        Why the noise has another family than the study's, or another value where that is fixed.
     on
         The inputs that identify a row; by default all that both tables have.
     columns
         Renames the table's columns to the study's: ``{"ID": "animal"}``.
-    measured_in
-        The forecast's unit of measure: text, a column, or a dict of those by observable.
+    measured_in, assay, assay_context
+        What the forecast is of: text, a column, or a dict of those by observable. Each is needed
+        exactly where the study declares it.
     mapping
-        Converts that unit, ``{"ng/mL": "mg/L"}`` or ``{"nM": ("mg/L", 0.15)}``, and relabels an
-        input's values, ``{"time": {24: 23.5}}``.
+        Converts a unit, ``{"ng/mL": "mg/L"}`` or ``{"nM": ("mg/L", 0.15)}``, relates an assay or
+        its context to the study's, ``{"blood": ("plasma", 1.2)}``, and relabels an input's values,
+        ``{"time": {24: 23.5}}``.
     """
 
     table: Any
@@ -65,6 +70,8 @@ class OutsideForecast:
     on: str | Sequence[str] | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     measured_in: str | Mapping[Any, str] | None = None
+    assay: str | Mapping[Any, str] | None = None
+    assay_context: str | Mapping[Any, str] | None = None
     mapping: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -115,7 +122,8 @@ class Aligned:
         for noise in _each(self.given.noise):
             values = values | set(noise.columns.values())
         shared = [c for c in study.inputs if c not in values and matches(table.columns, c)]
-        shared = [c for c in shared if c not in (*study.outcome_copies, self.given.measured_in)]
+        described = [text for what in _DECLARED for text in _values(getattr(self.given, what))]
+        shared = [c for c in shared if c not in (*study.outcome_copies, *described)]
         chosen = shared if on is None else [on] if isinstance(on, str) else list(on)
         if unknown := [column for column in chosen if column not in study.inputs]:
             raise self.error(
@@ -186,6 +194,21 @@ class Aligned:
             )
         return Joined(centre, parts)
 
+    def noise_reason(self, rows: Array) -> str:
+        """What to show beside the ranking if these rows are not under the study's own noise."""
+        reasons = [self.given.reason.strip().rstrip(".")]
+        if self.given.sd:
+            law = "log-normal" if self.given.scale == "log" else "normal"
+            reasons.append(f"a mean and SD bring their own {law} law")
+        elif names := {
+            name
+            for observable in np.unique(self.study.observables[rows])
+            for name, value in self.study.noise[observable].to_data()["arguments"].items()
+            if isinstance(value, dict)
+        }:
+            reasons.append(f"it gives its own {listing(sorted(names))}, which the study fits")
+        return "; ".join(filter(None, reasons))
+
     def _centre(self, source: Array) -> Array:
         given = self.given
         if given.mean is not None:
@@ -215,37 +238,48 @@ class Aligned:
         return centre
 
     def _conversion(self, observable: str, source: Array) -> tuple[float, float]:
-        ours, theirs = self.study.measured_in[observable], self.given.measured_in
+        """The factor and offset to the study's unit of measure, assay and assay context."""
+        factor, offset = 1.0, 0.0
+        for what in _DECLARED:
+            scale, shift = self._step(what, observable, source)
+            factor, offset = factor * scale, offset * scale + shift
+        return factor, offset
+
+    def _step(self, what: str, observable: str, source: Array) -> tuple[float, float]:
+        ours, theirs = getattr(self.study, what)[observable], getattr(self.given, what)
         if isinstance(theirs, Mapping):
-            theirs = {label(key): unit for key, unit in theirs.items()}.get(observable)
+            theirs = {label(key): text for key, text in theirs.items()}.get(observable)
+        if not isinstance(theirs, str | None):
+            raise self.error(f"has {what}={theirs!r}", "Give text, a column, or a dict of those")
         if theirs in list(self.table.columns):
             found = np.unique(labels(self.table[theirs].iloc[source.ravel()])).tolist()
             if len(found) > 1:
                 raise self.error(f"mixes {listing(found)} in {observable}", "Convert them to one")
             theirs = found[0]
+        if not ours and not theirs:
+            return 1.0, 0.0
+        noun, is_unit = _DECLARED[what], what == "measured_in"
+        stated = [f"the {noun} {text}" if text else f"no stated {noun}" for text in (theirs, ours)]
+        problem = f"has {stated[0]}, and the study's {observable} {stated[1]}"
         if not ours or not theirs:
-            if not ours and not theirs:
-                return 1.0, 0.0
-            raise self.error(
-                f"is in {theirs or 'no stated unit'}, and the study's {observable} in "
-                f"{ours or 'no stated unit'}",
-                "Give measured_in= to both",
-            )
+            raise self.error(problem, f"Give {what}= to both")
         target = self.given.mapping.get(theirs, theirs)
         target, factor = target if isinstance(target, tuple | list) else (target, None)
         try:
-            same = conversion(target, ours) == (1, 0)
+            same = conversion(target, ours) == (1, 0) if is_unit else label(target) == ours
         except DataError:
             same = False
         if not same or not (
             factor is None or (isinstance(factor, Real) and 0 < float(factor) < np.inf)
         ):
             raise self.error(
-                f"is in {theirs}, and the study's {observable} in {ours}",
-                f"Convert it with mapping={{{theirs!r}: {ours!r}}}, with a positive factor if "
-                f"one is needed: ({ours!r}, 0.001)",
+                problem,
+                f"Say how they relate with mapping={{{theirs!r}: {ours!r}}}, with a positive "
+                f"factor if one is needed: ({ours!r}, 0.001)",
             )
-        return conversion(theirs, target) if factor is None else (float(factor), 0.0)
+        if factor is not None:
+            return float(factor), 0.0
+        return conversion(theirs, target) if is_unit else (1.0, 0.0)
 
     def _normal(
         self, observable: str, mean: Array, source: Array, _: Array, factor: float, offset: float
@@ -279,11 +313,6 @@ class Aligned:
             raise self.error(
                 f"has noise {noise!r} for {observable}", f"Give one like the study's {declared!r}"
             )
-        if noise.family != declared.family and not self.given.reason.strip():
-            raise self.error(
-                f"has {noise!r} for the study's {declared!r}, and could win on that alone",
-                'State why it differs: OutsideForecast(..., reason="...")',
-            )
         arguments = {}
         for name, value in noise.arguments.items():
             if isinstance(value, float):
@@ -299,9 +328,25 @@ class Aligned:
                 arguments[name] = self._numbers(value, source)
         if own is not None and "sigma" in arguments and noise.scale == "linear":
             arguments["sigma"] = arguments["sigma"] * factor
+        same = noise.family == declared.family and self._keeps(declared, arguments, rows)
+        if not same and not self.given.reason.strip():
+            raise self.error(
+                f"has {noise!r} for the study's {declared!r}, and could win on that alone",
+                'State why it differs: OutsideForecast(..., reason="...")',
+            )
         return law_of(noise.family, f * factor + offset, **arguments)
+
+    def _keeps(self, declared: Noise, arguments: dict[str, Array], rows: Array) -> bool:
+        """Whether these values are the study's, wherever it fixes one."""
+        stated = declared.to_data()["arguments"]
+        fixed: dict[str, Any] = {k: v for k, v in stated.items() if isinstance(v, float)}
+        fixed |= {k: numbers(self.study.design[c])[rows] for k, c in declared.columns.items()}
+        return all(np.allclose(arguments[name], value, 1e-6, 0) for name, value in fixed.items())
+
+
+def _values(given: Any) -> list[Any]:
+    return list(given.values()) if isinstance(given, Mapping) else [given]
 
 
 def _each(noise: Any) -> list[Noise]:
-    every = noise.values() if isinstance(noise, Mapping) else [noise]
-    return [each for each in every if isinstance(each, Noise)]
+    return [each for each in _values(noise) if isinstance(each, Noise)]

@@ -50,7 +50,7 @@ def with_outside(
         for holdout, rows in covered.items():
             law = aligned.law(rows)
             part = _part(law, rows, np.random.default_rng(subseed(name, holdout)))
-            part.attrs = {"joint": int(given.sd is None), "reason": given.reason}
+            part.attrs = {"joint": int(given.sd is None), "reason": aligned.noise_reason(rows)}
             added[name, holdout] = part
             own_points, own_units, own_errors = _score(study, law, part, u[rows])
             points.append(own_points.assign(mechanism=name, holdout=holdout))
