@@ -27,6 +27,7 @@ def standings(result: "Assessment", holdout: str) -> pd.DataFrame:
     pairs = rows_for(result, "comparison", holdout)
     wanted = (pairs["metric"] == result.study.primary) & pairs["ranked"]
     pairs = pairs[wanted & (pairs["rival"] == summary["mechanism"].iloc[0])]
+    pairs = pairs.assign(lower=pairs["cautious_lower"], upper=pairs["cautious_upper"])
     gaps = pairs[["mechanism", "difference", "lower", "upper", "units_better"]]
     return summary.join(gaps.set_index("mechanism"), on="mechanism")
 

@@ -335,3 +335,16 @@ def test_power_ranks_doses_and_calls_a_weak_test_weak():
     assert list(found.weak[::2]) == [False, False, True]
     assert found.note.iloc[-1].startswith("A weak test")
     assert conjugate_fit(study, {"root": ROOT}).predict().power().empty
+
+
+def test_a_joint_lead_is_claimed_jointly_and_an_observable_that_disagrees_is_named():
+    table = pd.concat([line_table(s).assign(marker=m) for s, m in enumerate(["pk", "toxicity"])])
+
+    def off(marker, by):
+        return fixed(lambda d: TRUE(d).data + by * (d["marker"] == marker))
+
+    rivals = {"A": off("toxicity", 1), "B": off("pk", 2)}
+    text = assess(table.reset_index(drop=True), rivals, observable="marker").claims.text[0]
+    assert '"A" predicted pk, toxicity, taken together, better than "B"' in text
+    assert 'On toxicity alone, "B" came closer than "A"' in text
+    assert "On pk" not in text

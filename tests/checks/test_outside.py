@@ -2,11 +2,14 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
-from checks.simulated import LINE, SIGMA, assess, line_table
+from checks.simulated import HIGH, LINE, SIGMA, assess, line_table
+from helpers import exact_fit
 from scipy import special, stats
 
 import heldout as ho
+from heldout.report.summary import headline
 
 TABLE = line_table()
 HELD = TABLE.query("dose > 1")
@@ -70,6 +73,7 @@ def test_a_long_table_with_its_own_noise_draws_and_units(result):
         "prediction": "f",
         "draw": "i",
         "noise": ho.Normal("sigma"),
+        "reason": "its own fit of the noise",
         "mean": None,
         "sd": None,
     }
@@ -124,6 +128,10 @@ POINT = {"mean": None, "sd": None, "prediction": "f"}
         (THEIRS.assign(f="."), {}, "no finite 'f'"),
         (THEIRS, {"sd": None}, "Give mean= and sd="),
         (THEIRS, POINT | {"noise": ho.StudentT(1, 4)}, "State why"),
+        (THEIRS, POINT | {"noise": ho.Normal(1.1 * SIGMA)}, "State why"),
+        (THEIRS, POINT | {"noise": ho.Normal(SIGMA, 0.1)}, "State why"),
+        (THEIRS, POINT | {"noise": ho.Normal("s")}, "State why"),
+        (THEIRS, {"assay": "ELISA"}, "Give assay= to both"),
         (THEIRS, POINT | {"prediction": None, "draws": np.ones((300, 7))}, "last axis"),
         (long_table(n=20)[0], POINT | {"draw": "i"}, "20 draws"),
     ],
@@ -133,3 +141,77 @@ def test_refusals(result, table, options, words):
         joined(result, table, **options)
     assert words in str(error.value)
     assert "\n" in str(error.value)
+
+
+@pytest.mark.parametrize(("offset", "accepted"), [(3, False), (0, True)])
+def test_an_outside_forecast_never_decides_the_criteria(offset, accepted):
+    ours = {"ours": lambda d: (3.2 + offset + 1.5 * d["dose"] + d["time"]).to_numpy()}
+    result = assess(TABLE, ours, criteria=["rmse < 1", "coverage_50 < 0.9"])
+    # It ranks first either way, and passes exactly when ours fails.
+    table = THEIRS.assign(f=TABLE.y) if accepted else THEIRS
+    found = joined(result, table, measured_in=None, **POINT)
+    assert found.claims.best[0] == "theirs"
+    assert (found.criteria.query("mechanism == 'theirs'").result == "met").all() != accepted
+    assert found.accepted == result.accepted == accepted
+    assert set(found.criteria.mechanism[found.criteria.decides]) == {"ours"}
+    assert '"ours" is first of those fitted here, and it alone decides' in found.claims.text[0]
+    assert found.summary.as_planned.all()
+
+
+def test_a_ranking_on_row_sums_is_marked_and_leaves_the_planned_one_standing(tmp_path):
+    def mixed(d):
+        return 0.6 + pm.Normal("u", dims="animal")[d["animal"].cat.codes.to_numpy()]
+
+    rng = np.random.default_rng(0)
+    table = TABLE.assign(y=np.repeat([0.7, -0.7] * 6, 5) + SIGMA * rng.normal(size=60))
+    study = ho.Study(table, "y", "animal", ho.Normal(SIGMA), HIGH, criteria="log_score > -36")
+    loose = ho.Mechanism(lambda d: np.zeros(len(d)), ho.Normal(0.9), reason="no effects")
+    draws = {"mixed": {"u": rng.normal(size=(2000, 6))}}
+    result = exact_fit(study, {"mixed": mixed, "loose": loose}, draws).predict().score()
+    assert result.claims.as_planned[0]
+    assert "planned" not in result.claims.text[0]
+    joined(result, measured_in=None).save(tmp_path / "r.nc")
+    again = ho.OutsideForecast(THEIRS, prediction="f")
+    found = ho.load(tmp_path / "r.nc").with_outside({"again": again})
+    assert list(found.summary["rank"][:2]) == [2, 1]
+    np.testing.assert_array_equal(found.summary.planned_rank, [1, 2, np.nan, np.nan])
+    assert not found.summary.as_planned.any()
+    assert not found.claims.as_planned[0]
+    for pairs in (found.comparison, found.comparison_by_context):
+        assert (pairs.as_planned == (pairs.metric != "log_score")).all()
+    for text in (found.claims.text[0], headline(found, "high")):
+        assert "This ranking is not on the planned score" in text
+    assert '"mixed" is first of those fitted here' in found.claims.text[0]
+    pd.testing.assert_frame_equal(found.criteria[:2], result.criteria)
+    assert found.summary.log_score[0] < -36
+    assert found.accepted
+
+
+def test_noise_that_is_not_the_studys_is_shown_beside_the_ranking(result):
+    assert "a mean and SD bring their own normal law" in joined(result).claims.text[0]
+    wide = joined(result, **POINT, noise=ho.Normal(1), reason="a cruder assay")
+    assert wide.summary.noise_reason[1] == "a cruder assay"
+    same = {"measured_in": "g/L", "mapping": {"g/L": "mg/L"}, "noise": ho.Normal(SIGMA / 1000)}
+    found = joined(result, THEIRS.assign(f=THEIRS.f / 1000), **POINT, **same)
+    assert found.summary.noise_reason[1] == ""
+
+
+def test_values_for_noise_that_the_study_fits_need_no_reason_and_are_shown():
+    study = ho.Study(TABLE, "y", "animal", ho.Normal(pm.HalfNormal.dist(1)), HIGH)
+    draws = {"m": {"sigma_log__": np.zeros(400)}}
+    result = exact_fit(study, {"m": lambda d: 4 + d["dose"].to_numpy()}, draws).predict().score()
+    found = joined(result, **POINT, measured_in=None, noise=ho.Normal("s"))
+    assert found.summary.noise_reason[1] == "it gives its own sigma, which the study fits"
+
+
+@pytest.mark.parametrize("what", ["assay", "assay_context"])
+def test_another_assay_needs_a_mapping(what):
+    result = assess(TABLE.assign(kit="A"), {"line": LINE}, measured_in="mg/L", **{what: "kit"})
+    with pytest.raises(ho.DataError, match=f"Give {what}= to both"):
+        joined(result)
+    other = THEIRS.assign(f=THEIRS.f / 2, s=THEIRS.s / 2, kit="B")
+    with pytest.raises(ho.DataError, match="'B': 'A'"):
+        joined(result, other, **{what: "kit"})
+    mapped = joined(result, other, mapping={"B": ("A", 2)}, **{what: {"y": "kit"}})
+    expected = joined(result, **{what: "A"}).summary.log_score[1]
+    assert mapped.summary.log_score[1] == pytest.approx(expected)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from heldout.checks.rare import Flips
 from heldout.checks.sample import Sample
 from heldout.scoring.laws import Array
+from heldout.scoring.paired import Jumps
 from heldout.scoring.resampling import Interval, UnitBootstrap
 from heldout.study import Study
 
@@ -41,7 +43,11 @@ def accuracy(sample: Sample, points: pd.DataFrame, units: pd.DataFrame, seed: in
     scores = np.zeros(len(points))
     scores[first] = units["log_score"].to_numpy()
     only = sample.observables[0] if len(sample.observables) == 1 else ""
-    _enter(out, only, "log_score_per_row", everyone.mean(scores), "nats", everyone.n)
+    flips = Flips(study, points)
+    per_row = everyone.mean(scores, jumps=flips.jumps("log_score"))
+    if all(study.noise[name].discrete for name in sample.observables):
+        per_row = (*per_row[:2], float(np.minimum(per_row[2], 0)))
+    _enter(out, only, "log_score_per_row", per_row, "nats", everyone.n)
 
     for code, name in enumerate(sample.observables):
         own = sample.observable == code
@@ -58,17 +64,17 @@ def accuracy(sample: Sample, points: pd.DataFrame, units: pd.DataFrame, seed: in
             notes.append(f"{np.isnan(f).sum()} rows have no prediction")
         found: dict[str, tuple[Interval, str]] = {}
         if len(y):
-            resamples = everyone
+            resamples, jumps = everyone, flips.jumps("squared_error", name)
             if not measured.all():
                 resamples = UnitBootstrap(sample.units[measured], np.random.default_rng(seed))
             if is_binary(study, name):
-                found = _binary(resamples, y, f, study.threshold)
+                found = _binary(resamples, y, f, study.threshold, jumps)
                 row |= {"threshold": study.threshold, "prevalence": y.mean()}
                 notes.append(_rule(study.threshold, y.mean()))
                 notes += ["AUC needs both outcomes"] * (y.mean() in (0, 1))
                 out.reliability += [{"observable": name} | r for r in _reliability(resamples, y, f)]
             else:
-                found = _quantitative(resamples, y, f, unit)
+                found = _quantitative(resamples, y, f, unit, jumps)
                 row |= fold_errors(y, f)
                 if row["n_fold"] < len(y):
                     notes.append(f"fold errors are over the {row['n_fold']} positive outcomes")
@@ -99,20 +105,20 @@ def _enter(
 
 
 def _quantitative(
-    resamples: UnitBootstrap, y: Array, f: Array, unit: str
+    resamples: UnitBootstrap, y: Array, f: Array, unit: str, jumps: Jumps
 ) -> dict[str, tuple[Interval, str]]:
     with np.errstate(over="ignore"):
-        mse = resamples.mean((y - f) ** 2, least=0)
+        mse = resamples.mean((y - f) ** 2, least=0, jumps=jumps)
     value, lower, upper = np.sqrt(mse)
     return {"mse": (mse, unit and f"({unit})²"), "rmse": ((value, lower, upper), unit)}
 
 
 def _binary(
-    resamples: UnitBootstrap, y: Array, p: Array, threshold: float
+    resamples: UnitBootstrap, y: Array, p: Array, threshold: float, jumps: Jumps
 ) -> dict[str, tuple[Interval, str]]:
     # A probability is a mean over draws, and rounding must not take it below the threshold.
     right = np.where(np.isnan(p), np.nan, (p >= threshold * (1 - 1e-12)) == y)
-    value, lower, upper = resamples.mean((y - p) ** 2, least=0)
+    value, lower, upper = resamples.mean((y - p) ** 2, least=0, jumps=jumps)
     return {
         "accuracy": (resamples.share(right), ""),
         "brier": ((value, lower, float(np.minimum(upper, 1))), ""),

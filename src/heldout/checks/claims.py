@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heldout.checks.comparison import BETTER, UnitScores
+from heldout.checks.comparison import BETTER, FEW_EVENTS, UnitScores
 from heldout.checks.findings import FEWEST_UNITS, LEVEL
 from heldout.scoring.paired import optimism
 from heldout.study import Study
@@ -24,7 +24,7 @@ def _figure(x: float) -> str:
 
 def unscored_claim(study: Study, holdout: str) -> dict[str, Any]:
     text = f'The holdout "{holdout}" has no outcomes yet, so nothing is claimed.'
-    blank = {"best": "", "runner_up": "", "n_units": 0, "n_contexts": 0}
+    blank = {"best": "", "runner_up": "", "n_units": 0, "n_contexts": 0, "as_planned": True}
     return blank | {"metric": study.primary, "verdict": "no outcomes", "text": text}
 
 
@@ -42,7 +42,13 @@ def claim(
     n_units, n_contexts = (int(summary[name].iloc[0]) for name in ("n_units", "n_contexts"))
     row: dict[str, Any] = {"metric": metric, "n_units": n_units, "n_contexts": n_contexts}
     row |= dict(zip(("best", "runner_up"), [*order, "", ""], strict=False))
+    row["as_planned"] = scores.as_planned(metric)
     lines = [_setting(study, holdout, n_units, n_contexts)]
+    if not row["as_planned"]:
+        lines.append(
+            "This ranking is not on the planned score: it was made after the look, on a sum over "
+            "rows, and is no independent test."
+        )
     if values is None or not order:
         row["verdict"] = "not ranked"
         lines.append("No mechanism can be ranked.")
@@ -54,14 +60,14 @@ def claim(
         row["verdict"], said = _ranking(study, holdout, scores, values, order, *mine)
         ranked = values[:, [scores.names.index(name) for name in order]]
         row["optimism"] = optimism(BETTER[metric] * ranked, np.random.default_rng(seed))
-        lines += said
+        lines += said + _exceptions(study, pairs[0], order)
         if row["optimism"] > 0:
             lines.append(
                 f"The best of {len(order)} candidates looks better than it is, here by up to "
                 f"{_figure(row['optimism'])} in {_WORDS[metric]} on average; confirm it on a "
                 "holdout that played no part in the choice."
             )
-    lines += _adequacy(summary, order) + _caveats(study, summary)
+    lines += _adequacy(summary, order) + _planned(study, summary, order) + _caveats(study, summary)
     return row | {"text": " ".join(lines)}
 
 
@@ -87,7 +93,8 @@ def _ranking(
 ) -> tuple[str, list[str]]:
     best, rivals, word, sign = order[0], order[1:], _WORDS[study.primary], BETTER[study.primary]
     scored = study.held_out[holdout] & ~np.isnan(study.y)
-    outcomes = listing(np.unique(study.observables[scored]))
+    observables = np.unique(study.observables[scored])
+    outcomes = listing(observables) + ", taken together," * (len(observables) > 1)
     pair = overall.set_index("rival").loc[rivals]
     if len(values) < FEWEST_UNITS:
         with np.errstate(invalid="ignore"):
@@ -103,11 +110,10 @@ def _ranking(
         found = pair.loc[rival]
         if np.isinf(found["difference"]):
             return f'"{rival}" (whose {word} is not finite: it gave an outcome no chance at all)'
-        low, ahead, high = map(_figure, sorted(sign * found[["lower", "difference", "upper"]]))
-        return f'"{rival}" (ahead by {ahead} in {word}; 95% interval {low} to {high})'
+        return f'"{rival}" ({_lead(found, sign, word)})'
 
     lead = sign * pair["difference"]
-    margin = sign * pair["lower" if sign > 0 else "upper"]
+    margin = sign * pair["cautious_lower" if sign > 0 else "cautious_upper"]
     # Monte Carlo error that all units share does not show in their scatter.
     clear = ((margin > 0) & ~(lead <= 3 * pair["mcse"])) | (lead == np.inf)
     beaten, level = list(pair.index[clear]), list(pair.index[~clear])
@@ -116,6 +122,11 @@ def _ranking(
         lines.append(f'There, "{best}" predicted {outcomes} better than {_and(map(gap, beaten))}.')
     if level:
         lines.append(f'The data do not separate "{best}" from {_and(map(gap, level))}.')
+    if pair["note"].str.contains(FEW_EVENTS, regex=False).any():
+        lines.append(
+            "Few units differ in outcome, so the interval allows for one more that went the "
+            "other way."
+        )
     contexts = by_context[by_context["rival"] == rivals[0]]
     if pair["n_contexts"].iloc[0] == 1:
         lines.append("However many units it has, one context supports no claim about another.")
@@ -125,6 +136,34 @@ def _ranking(
             lines.append(f'"{best}" led "{rivals[0]}" in {ahead} of {len(contexts)} contexts.')
         lines.append("The interval speaks for more units in these contexts, not for others.")
     return "not separated" if level else "separated", lines
+
+
+def _lead(pair: pd.Series, sign: int, word: str) -> str:
+    figures = sign * pair[["cautious_lower", "difference", "cautious_upper"]]
+    low, ahead, high = map(_figure, sorted(figures))
+    return f"ahead by {ahead} in {word}; 95% interval {low} to {high}"
+
+
+def _exceptions(study: Study, overall: pd.DataFrame, order: list[str]) -> list[str]:
+    """Each observable on which a rival's error is clearly below that of the best."""
+    pairs = overall[(overall["metric"] == "squared_error") & (overall["mechanism"] == order[0])]
+    pairs = pairs[pairs["rival"].isin(order) & (pairs["n_units"] >= FEWEST_UNITS)]
+    return [
+        f'On {pair["observable"]}{" alone" * (len(study.noise) > 1)}, "{pair["rival"]}" came '
+        f'closer than "{order[0]}" ({_lead(pair, 1, _WORDS["squared_error"])}).'
+        for _, pair in pairs[pairs["cautious_lower"] > 0].iterrows()
+    ]
+
+
+def _planned(study: Study, summary: pd.DataFrame, order: list[str]) -> list[str]:
+    """What the plan's own ranking says, where outside forecasts have displaced it."""
+    first = list(summary.index[summary["planned_rank"] == 1][:1])
+    if summary["as_planned"].all() and first == order[:1]:
+        return []
+    if not first:
+        return ["On the planned score, no mechanism fitted here is ranked."]
+    decides = ", and it alone decides the criteria" * bool(study.criteria)
+    return [f'On the planned score, "{first[0]}" is first of those fitted here{decides}.']
 
 
 def _and(items: Any) -> str:

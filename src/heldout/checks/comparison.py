@@ -6,23 +6,35 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
+from heldout.checks.rare import Flips
 from heldout.scoring.laws import Array
-from heldout.scoring.paired import total_with_interval
+from heldout.scoring.paired import Jumps, cautious_interval, total_with_interval
+from heldout.study import Study
 
 BETTER = {"log_score": 1, "sum_z2": -1, "squared_error": -1}
 """The sign of a difference that favours the first mechanism."""
+FEW_EVENTS = "too few units differ in outcome for the t interval: read the cautious one"
+BY_ROWS = "a sum over rows, not the planned joint score"
 
 
 class UnitScores:
     """One holdout's scores as units by mechanisms. Every mechanism has scored the same rows."""
 
-    def __init__(self, points: pd.DataFrame, units: pd.DataFrame) -> None:
+    def __init__(self, study: Study, points: pd.DataFrame, units: pd.DataFrame) -> None:
         self.names: list[str] = list(units["mechanism"].unique())
         first = units[units["mechanism"] == self.names[0]]
         self.labels = pd.Index(first["unit"])
         self.contexts = first["context"].to_numpy()
         self._points, self._units = points, units
         self._rows = points[points["mechanism"] == self.names[0]]
+        self.flips = [Flips(study, points[points["mechanism"] == name]) for name in self.names]
+        # With one row a unit, the sum over rows is the joint score.
+        summed = "method" in units and (units["method"] == "sum of rows").any()
+        self._by_rows = bool(summed) and len(self._rows) > len(self.labels)
+
+    def as_planned(self, metric: str) -> bool:
+        """False where an outside mean and SD has replaced the joint log score by row sums."""
+        return not (metric == "log_score" and self._by_rows)
 
     def _wide(self, table: pd.DataFrame, values: Array) -> Array:
         """Sums by unit label and mechanism. Unlike a pandas sum, a NaN stays a NaN."""
@@ -63,28 +75,43 @@ def comparison(scores: UnitScores, summary: pd.DataFrame) -> tuple[pd.DataFrame,
             notes = [f'"{each}" {why[each]}' for each in (name, rival) if why[each]]
             keys: dict[str, object] = {"metric": metric, "observable": observable}
             keys |= {"mechanism": name, "rival": rival, "ranked": not notes}
+            keys["as_planned"] = scores.as_planned(metric)
+            notes += [BY_ROWS] * (not keys["as_planned"])
             if odd := np.count_nonzero(~np.isfinite(d)):
                 notes.append(f"the difference is not finite in {odd} of {len(d)} units")
             elif len(d) == 1:
                 notes.append("one unit gives no interval")
             elif len(d) == 2:
                 notes.append(f"two units support no general claim: {d[0]:.4g} and {d[1]:.4g}")
-            pooled = _totals(d, np.zeros(len(d), int), BETTER[metric])
+            jumps = scores.flips[i].jumps(metric, observable, scores.flips[j])
+            pooled = _totals(d, np.zeros(len(d), int), BETTER[metric], jumps)
+            notes += [FEW_EVENTS] * _misleads(pooled)
             error = np.hypot(mcse[name], mcse[rival]) if metric == "log_score" else np.nan
             overall.append(
                 keys
                 | {column: value[0] for column, value in pooled.items()}
                 | {"n_contexts": n_contexts, "mcse": error, "note": "; ".join(notes)}
             )
-            each = _totals(d, codes, BETTER[metric])
+            each = _totals(d, codes, BETTER[metric], jumps)
             within.append(pd.DataFrame(keys | {"context": contexts} | each))
     return pd.DataFrame(overall), pd.concat(within) if within else pd.DataFrame()
 
 
-def _totals(d: Array, groups: Array, sign: int) -> dict[str, Array]:
+def _misleads(pooled: dict[str, Array]) -> bool:
+    """Whether the cautious interval is half as wide again, or only it reaches zero."""
+    lower, upper, low, high = (
+        pooled[column][0] for column in ("lower", "upper", "cautious_lower", "cautious_upper")
+    )
+    return bool(high - low > 1.5 * (upper - lower) or low <= 0 < lower or upper < 0 <= high)
+
+
+def _totals(d: Array, groups: Array, sign: int, jumps: Jumps) -> dict[str, Array]:
+    low, high = cautious_interval(d, groups, jumps)
     total, lower, upper = total_with_interval(d, groups)
     better = np.bincount(groups, sign * d > 0).astype(int)
     return {"difference": total, "lower": lower, "upper": upper} | {
+        "cautious_lower": low,
+        "cautious_upper": high,
         "n_units": np.bincount(groups),
         "units_better": better,
     }

@@ -110,8 +110,14 @@ def check_plan(study: Study) -> None:
             )
 
 
-def criteria_rows(study: Study, tables: dict[str, pd.DataFrame]) -> list[dict[str, Any]]:
-    """One row per mechanism, holdout, criterion and observable that it applies to."""
+def criteria_rows(
+    study: Study, tables: dict[str, pd.DataFrame], earlier: pd.DataFrame | None
+) -> list[dict[str, Any]]:
+    """One row per mechanism, holdout, criterion and observable that it applies to.
+
+    ``earlier`` is this table before outside forecasts joined. It stands, and they decide nothing:
+    they may have seen the outcomes, and can change both the ranking and the log scores.
+    """
     criteria = [parse(text, study) for text in study.criteria]
     if not criteria:
         return []
@@ -119,9 +125,12 @@ def criteria_rows(study: Study, tables: dict[str, pd.DataFrame]) -> list[dict[st
     figures = tables["observables"].set_index(keys)
     coverage = tables["coverage"].set_index([*keys, "level"])["coverage"].to_dict()
     best = tables["claims"].set_index("holdout")["best"]
-    rows = []
+    rows: list[Any] = [] if earlier is None else earlier.to_dict("records")
+    settled = {row["mechanism"] for row in rows}
     for own in tables["summary"].to_dict("records"):
         name, holdout = own["mechanism"], own["holdout"]
+        if name in settled:
+            continue
         present = [key[2] for key in figures.index if key[:2] == (name, holdout)]
         for criterion in criteria:
             figure, values = criterion.figure, {}
@@ -134,6 +143,7 @@ def criteria_rows(study: Study, tables: dict[str, pd.DataFrame]) -> list[dict[st
                     else:
                         values[each] = figures.loc[(name, holdout, each), figure]
             decides = bool(values and own["n_rows"] and best[holdout] in (name, ""))
+            decides &= own["fitted_here"]
             for each, value in (values or {criterion.observable or "": np.nan}).items():
                 result = criterion.result(value if own["converged"] else np.nan)
                 rows.append(

@@ -87,7 +87,8 @@ COLUMNS |= {
         "nats",
         "those of the score",
         "One mechanism's score minus another's, summed over units. Its 95% interval is Student's t "
-        "over units: it speaks for further units like these, and not for further contexts.",
+        "over units, widened where events are rare: it speaks for further units like these, and "
+        "not for further contexts.",
     ),
     "interval": Column("95% interval", "number"),
     "units_better": Column(
@@ -232,7 +233,10 @@ COLUMNS |= {
         "from the forecasts alone.",
     ),
     "chance": Column(
-        "Chance to be first", "share", "probability", "The chance that the truth would rank first."
+        "Chance to be first",
+        "share",
+        "probability",
+        "The chance that the truth would have the highest log score.",
     ),
     "elpd_loo": Column(
         "Calibration PSIS-LOO",

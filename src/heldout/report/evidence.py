@@ -271,6 +271,6 @@ def criteria(result: "Assessment") -> list[Block]:
     return summary.criteria_verdict(result) + table(
         rows.sort_values("decides", ascending=False, kind="stable"),
         [*several, *_shown(result, "criterion", "value", "result", "decides")],
-        "The criteria were frozen with the plan. Each holdout's first mechanism decides.",
+        "The criteria were frozen with the plan. The first in each planned ranking decides.",
         most=200,
     )

@@ -50,7 +50,7 @@ def headline(result: "Assessment", holdout: str) -> str:
     if best and summary.loc[best, "misses"]:
         alone = claim["verdict"] in ("separated", "one candidate")
         words += ", but it misses the data" if alone else ", and even the first misses the data"
-    return words + "."
+    return words + "." + " This ranking is not on the planned score." * (not claim["as_planned"])
 
 
 def _status(result: "Assessment", holdout: str) -> Text:

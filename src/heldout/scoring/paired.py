@@ -8,6 +8,10 @@ from heldout.scoring.laws import Array
 _RESAMPLES = 4000
 _NORMAL_FROM = 500
 
+type Jumps = tuple[float, float]
+"""How far below and above the mean a unit that was not seen could score. Both are 0 or more."""
+NO_JUMPS = (0.0, 0.0)
+
 
 def total_with_interval(differences: Array, groups: Array) -> tuple[Array, Array, Array]:
     """Each group's sum over units, with its 95% Student-t interval.
@@ -20,6 +24,28 @@ def total_with_interval(differences: Array, groups: Array) -> tuple[Array, Array
         half = special.stdtrit(n - 1, 0.975) * np.sqrt(n * variance)
         half = np.where(np.isfinite(half), half, np.nan)
     return total, total - half, total + half
+
+
+def reach(se: Array | float, n: Array | int, jump: Array | float) -> Array:
+    """From the mean of n units to its 95% bound, had one more scored ``jump`` beyond that mean."""
+    with np.errstate(all="ignore"):
+        variance = (np.square(se) * (n - 1) + np.square(jump) / (n + 1)) / (n + 1)
+        return np.where(jump > 0, jump / (n + 1) + special.stdtrit(n, 0.975) * np.sqrt(variance), 0)
+
+
+def cautious_interval(differences: Array, groups: Array, jumps: Jumps) -> tuple[Array, Array]:
+    """The Student-t interval of each sum, widened to allow for one unseen unit on either side."""
+    total, lower, upper = total_with_interval(differences, groups)
+    n = np.bincount(groups)
+    with np.errstate(all="ignore"):
+        se = (upper - total) / (n * special.stdtrit(n - 1, 0.975))
+        # Units that all differ alike, as Laplace noise allows, show only a sign: add its opposite.
+        mirror = np.where(se <= 1e-9 * np.abs(total / n), 2 * total / n, 0)
+        down, up = np.maximum(jumps[0], mirror), np.maximum(jumps[1], -mirror)
+        return (
+            np.minimum(lower, total - n * reach(se, n, down)),
+            np.maximum(upper, total + n * reach(se, n, up)),
+        )
 
 
 def stacking_weights(scores: Array) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse, special
 
 from heldout.scoring.laws import Array
+from heldout.scoring.paired import NO_JUMPS, Jumps, reach
 from heldout.scoring.replicates import chunks
 
 type Interval = tuple[float, float, float]
@@ -31,14 +32,15 @@ class UnitBootstrap:
     def _by_unit(self, values: Array) -> Array:
         return np.bincount(self.units, values, self.n)
 
-    def mean(self, values: Array, sizes: Array | None = None, least: float = -np.inf) -> Interval:
-        """``sum(values) / sum(sizes)``, with the studentised bootstrap interval.
+    def mean(self, values: Array, least: float = -np.inf, jumps: Jumps = NO_JUMPS) -> Interval:
+        """The mean over rows, with the studentised bootstrap interval.
 
         Losses are skewed, and plain percentiles would stop short on the long side. It is never
-        narrower than Student's t, which stands alone below five units.
+        narrower than Student's t, which stands alone below five units. No resample holds an event
+        that no unit had, so it also allows for one more unit whose sum is off by ``jumps``.
         """
         n = self.n
-        size = self._by_unit(np.ones(len(values)) if sizes is None else sizes)
+        size = self._by_unit(np.ones(len(values)))
         with np.errstate(all="ignore"):
             value = float(values.sum() / size.sum())
             excess = self._by_unit(values) - value * size
@@ -52,7 +54,8 @@ class UnitBootstrap:
                 t = np.nan_to_num(e / np.sqrt(squares * n / (n - 1)), posinf=np.inf, neginf=-np.inf)
                 low, high = np.quantile(t, [0.025, 0.975], method="nearest")
                 down, up = max(down, high), max(up, -low)
-        return value, max(value - down * se, least), value + up * se
+        below, above = (float(reach(se, n, jump / size.mean())) for jump in jumps)
+        return value, max(value - max(down * se, below), least), value + max(up * se, above)
 
     def share(self, hits: Array, among: Array | None = None) -> Interval:
         """The share of rows, of those ``among`` marks, that are hits."""

@@ -84,7 +84,8 @@ class Assessment:
     def with_outside(self, forecasts: Mapping[str, OutsideForecast]) -> "Assessment":
         """This assessment with forecasts made elsewhere among the rivals, by name.
 
-        Each joins the holdouts that it has rows for, and is marked as not fitted here.
+        Each joins the holdouts that it has rows for, and is marked as not fitted here. None
+        can change `accepted`.
         """
         u = row_uniforms(self.study, self.forecast.fit.seed)
         added, tables, shared = outside_scores.with_outside(
@@ -121,7 +122,7 @@ class Assessment:
 
     @property
     def accepted(self) -> bool:
-        """Whether each scored holdout's first-ranked mechanism meets every criterion."""
+        """Whether the first in each scored holdout's planned ranking meets every criterion."""
         return accepted(self.tables["criteria"])
 
     @property

@@ -108,9 +108,10 @@ class CrossValidation:
             {"log_score": _sum, "sum_z2": _sum, "context": "first"}
         )
         points = self.points
-        if next(iter(self.folds.values())).study.context is None and "leave" not in self.scheme:
+        study = next(iter(self.folds.values())).study
+        if study.context is None and "leave" not in self.scheme:
             points["context"] = ""  # a fold drawn at random is no experimental condition
-        pairs = comparison(UnitScores(points, units), summary)[0]
+        pairs = comparison(UnitScores(study, points, units), summary)[0]
         if len(pairs):
             pairs["note"] = [f"{note}; {_CAVEAT}" if note else _CAVEAT for note in pairs["note"]]
         return pairs.assign(validation=self.label)

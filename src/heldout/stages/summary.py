@@ -9,7 +9,7 @@ import xarray as xr
 
 from heldout.checks import claims, criteria, findings, uncertainty
 from heldout.checks.accuracy import BINARY, QUANTITATIVE, accuracy, is_binary
-from heldout.checks.comparison import BETTER, UnitScores, comparison
+from heldout.checks.comparison import BETTER, BY_ROWS, UnitScores, comparison
 from heldout.checks.sample import Sample, is_joint
 from heldout.checks.tables import COLUMNS, table
 from heldout.scoring import replicates
@@ -43,6 +43,8 @@ def with_summaries(
     """``tables`` (points, units and calibration_fit) with every table derived from them.
 
     ``parts`` are the forecast's and any made elsewhere; ``u`` has a uniform for each table row.
+    When outside forecasts join, ``tables`` also has the earlier summary and criteria, whose planned
+    ranking and results are kept.
     """
     study, seed = forecast.study, forecast.fit.seed
     out: dict[str, Rows] = defaultdict(list)
@@ -70,12 +72,14 @@ def with_summaries(
             for key, rows in found.items():
                 out[key] += [{"mechanism": name, "holdout": holdout} | each for each in rows]
         scored = {"points": pd.concat(points).sort_index(), "units": pd.concat(units).sort_index()}
-        pairs = _compare(forecast, scored, out)
+        pairs = _compare(forecast, scored, out, tables.get("summary"))
 
     done = scored | {name: table(name, out[name]) for name in COLUMNS}
     done |= {name: table(name, frame) for name, frame in pairs.items()}
     done["calibration_fit"] = table("calibration_fit", tables["calibration_fit"])
-    done["criteria"] = table("criteria", criteria.criteria_rows(study, done))
+    done["criteria"] = table(
+        "criteria", criteria.criteria_rows(study, done, tables.get("criteria"))
+    )
     given = {column for row in out["summary"] for column in row}
     absent = [column for column in (*QUANTITATIVE, *BINARY) if column not in given]
     return done | {"summary": done["summary"].drop(columns=absent)}
@@ -89,6 +93,7 @@ def _about(forecast: Forecast, name: str, part: xr.Dataset, status: str) -> dict
         "status": status if here else "unrecorded",
         "converged": not here or fit.posteriors[name].converged,
         "fitted_here": here,
+        "as_planned": True,
         "noise_reason": (fit.mechanisms[name] if here else part.attrs)["reason"] or "",
         "uncertainty": "not checked",
         "misses": False,
@@ -191,7 +196,10 @@ def _add_point_errors(forecast: Forecast, name: str, errors: Rows, row: dict[str
 
 
 def _compare(
-    forecast: Forecast, scored: dict[str, pd.DataFrame], out: dict[str, Rows]
+    forecast: Forecast,
+    scored: dict[str, pd.DataFrame],
+    out: dict[str, Rows],
+    earlier: pd.DataFrame | None,
 ) -> dict[str, pd.DataFrame]:
     """Rank each holdout's rows of the summary and add its claim. Returns the comparisons."""
     study, overall, by_context = forecast.study, [pd.DataFrame()], [pd.DataFrame()]
@@ -199,8 +207,9 @@ def _compare(
         rows = [row for row in out["summary"] if row["holdout"] == holdout and row["n_rows"]]
         claim = claims.unscored_claim(study, holdout)
         if rows:
-            scores = UnitScores(*(t[t["holdout"] == holdout] for t in scored.values()))
+            scores = UnitScores(study, *(t[t["holdout"] == holdout] for t in scored.values()))
             _rank(study.primary, scores, {row["mechanism"]: row for row in rows})
+            _mark_plan(rows, scores.as_planned(study.primary), holdout, earlier)
             summary = pd.DataFrame(rows).set_index("mechanism")
             pairs = comparison(scores, summary)
             overall.append(pairs[0].assign(holdout=holdout))
@@ -212,6 +221,18 @@ def _compare(
         name: pd.concat([frame for frame in frames if len(frame)] or frames[:1])
         for name, frames in (("comparison", overall), ("comparison_by_context", by_context))
     }
+
+
+def _mark_plan(rows: Rows, as_planned: bool, holdout: str, earlier: pd.DataFrame | None) -> None:
+    """Keep the ranking from before any outside forecast joined beside the present one."""
+    planned = {row["mechanism"]: row["rank"] for row in rows}
+    if earlier is not None:
+        own = earlier[earlier["holdout"] == holdout]
+        planned = dict(zip(own["mechanism"], own["planned_rank"], strict=True))
+    for row in rows:
+        row |= {"as_planned": as_planned, "planned_rank": planned.get(row["mechanism"], np.nan)}
+        if not as_planned:
+            row["note"] = f"the rank is by {BY_ROWS}; {row['note']}"
 
 
 def _rank(primary: str, scores: UnitScores, rows: dict[str, dict[str, Any]]) -> None:
