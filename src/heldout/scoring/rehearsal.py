@@ -14,7 +14,7 @@ from heldout.scoring import tails
 from heldout.scoring.laws import Array
 from heldout.scoring.replicates import chunks
 
-_MIN_ESS = 30
+_MIN_ESS = 10
 _MOST_DRAWS, _FEWEST_DRAWS = 2000, 200
 _AVERAGED_VALUES = 20_000_000
 _HEAVY_VALUES = 25_000_000
@@ -68,7 +68,8 @@ class Rehearsal:
         if counted or affordable >= _FEWEST_DRAWS:
             for i, rows in enumerate(at):
                 value, ess = self._averaged(y[i], side[i], rows, draws)
-                scores[i] = np.where(counted | (ess >= _MIN_ESS), value, scores[i])
+                # A poor average errs low, so one above the normal's score shows a skewed tail.
+                scores[i] = np.where(counted | (ess >= _MIN_ESS), value, np.fmax(value, scores[i]))
         return np.where(impossible, -np.inf, scores - (y * (log & (side == 0))).sum(axis=1))
 
     def _averaged(self, y: Array, side: Array, rows: Array, draws: int) -> tuple[Array, Array]:
