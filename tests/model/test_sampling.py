@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -84,3 +88,24 @@ def test_multistart_reports_separate_modes(two_modes):
     first, second = fit.posteriors["square"].diagnostics["modes"]
     assert first["log_density"] == pytest.approx(second["log_density"], abs=1e-3)
     assert first["starts"] + second["starts"] == 12
+
+
+SEEDED_FIT = """
+import numpy as np, pandas as pd, pymc as pm, heldout as ho
+table = pd.DataFrame({"id": np.arange(90) // 6, "day": np.arange(90) % 6})
+table["y"] = np.random.default_rng(0).lognormal(0.1 * table.day, 0.3)
+study = ho.Study(table, "y", "id", ho.LogNormal(pm.HalfNormal.dist(1)), ho.Holdout.random("new"))
+def growth(design):
+    own = pm.HalfNormal("spread", 0.3) * pm.Normal("u", dims="id")[design.id.cat.codes.to_numpy()]
+    return pm.math.exp(own + pm.Normal("rate", 0, 0.2) * design.day.to_numpy())
+print(repr(ho.fit(study, {"m": growth}, seed=1, store=None).posterior("m").rate.sum().item()))
+"""
+
+
+@pytest.mark.slow
+def test_a_seed_gives_the_same_draws_from_fresh_and_cached_code(tmp_path):
+    env = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path / 'compiled'}"}
+    cold, warm = (
+        subprocess.check_output([sys.executable, "-c", SEEDED_FIT], env=env) for _ in "ab"
+    )
+    assert float(cold) == float(warm)

@@ -8,6 +8,7 @@ import numba
 import numpy as np
 import nutpie
 import pymc as pm
+import pytensor
 from llvmlite import ir
 from numba.extending import intrinsic
 
@@ -54,7 +55,10 @@ class LogPosterior:
                 graph.model.deterministics.clear()
                 with graph.model:
                     pm.Potential("heldout_likelihood", log_likelihood(graph))
-                self._compiled = nutpie.compile_pymc_model(graph.model, var_names=[])
+                # With fast-math, freshly compiled and cached code round differently, and the same
+                # seed then gives other draws on a second run.
+                with pytensor.config.change_flags(numba__fastmath=False):
+                    self._compiled = nutpie.compile_pymc_model(graph.model, var_names=[])
         return self._compiled
 
     def with_gradient(self, x: Array) -> tuple[Array, Array]:

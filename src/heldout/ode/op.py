@@ -43,6 +43,10 @@ class Solve(Op):
         """The same operation with rtol and atol multiplied by `factor`."""
         return Solve(self.problem.tightened(factor), self.gradient)
 
+    def steps(self, inputs: np.ndarray) -> int:
+        """The work of one solve, in a measure that does not depend on the machine."""
+        return int(self.problem.solve(inputs).steps.sum())
+
     def __str__(self) -> str:
         return "SolveWithSlopes" if self.gradient else "Solve"
 

@@ -1,6 +1,7 @@
 """What the estimators need to know about a fit and about one held-out unit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -36,10 +37,22 @@ class Budget:
     spent: int = 0
     cost: float = 1.0
 
-    def spend(self, evaluations: int) -> None:
+    def require(self, evaluations: int) -> None:
         if self.spent + self.cost * evaluations > self.limit:
             raise BudgetError(f"the budget of {self.limit:,} evaluations ran out; raise budget=")
+
+    def spend(self, evaluations: int) -> None:
+        self.require(evaluations)
         self.spent += int(self.cost * evaluations)
+
+    @contextmanager
+    def at_cost(self, cost: float) -> Iterator[None]:
+        """Count each evaluation at least this many times."""
+        before, self.cost = self.cost, max(self.cost, cost)
+        try:
+            yield
+        finally:
+            self.cost = before
 
 
 @dataclass
@@ -55,6 +68,8 @@ class Calibration:
     slots: Array
     """For each column, which parameter it is, counting all levels of an effect as one."""
     seed: int
+    solver_steps: int
+    """ODE steps in one evaluation of the density."""
 
     @cached_property
     def _terms(self) -> tuple[Array, Array]:

@@ -25,6 +25,8 @@ TAIL_MIN_ESS = 25
 DEFAULT_BUDGET = 1_000_000
 MAX_PARAMETERS = 2000
 _ROWS_AT_ONCE = 500
+_STEPS_PER_EVALUATION = 50
+_LEAST_TO_ADAPT, _LEAST_TO_TEMPER = 8000, 25_000  # evaluations; with fewer they would not finish
 
 type LazyPath = Callable[[], Path] | None
 
@@ -53,14 +55,19 @@ class Outcomes:
         return lambda law: self.rows(law, tail)[:, rows]
 
 
-def refine(unit: Unit, likelihood: Likelihood, tolerance: float) -> tuple[Estimate, LazyPath]:
+def refine(
+    unit: Unit, likelihood: Likelihood, tolerance: float, for_row: bool = False
+) -> tuple[Estimate, LazyPath]:
     """Climb the rungs above the plain average."""
     before = unit.budget.spent
     path = None
     try:
         estimate = _by_effects(unit, likelihood, tolerance)
         if estimate is None:
-            estimate, path = _by_tempering(unit, likelihood, tolerance)
+            # Tempering solves the whole calibration. Rows are diagnostics, and not worth hours.
+            cost = unit.calibration().solver_steps / _STEPS_PER_EVALUATION if for_row else 1
+            with unit.budget.at_cost(cost):
+                estimate, path = _by_tempering(unit, likelihood, tolerance)
     except UnresolvedError as reason:
         estimate = Estimate.unresolved(str(reason))
     except np.linalg.LinAlgError:
@@ -92,6 +99,7 @@ def _by_tempering(
         raise UnresolvedError("the posterior is too irregular to normalise; fit with more draws=")
     found, method = None, "tempered"
     if target.start.shape[1] <= FEW_PARAMETERS:
+        unit.budget.require(_LEAST_TO_ADAPT)
         try:
             found = adapt(target, tolerance)
         except BudgetError:
@@ -99,6 +107,7 @@ def _by_tempering(
         except (UnresolvedError, np.linalg.LinAlgError):
             pass
     if found is None:
+        unit.budget.require(_LEAST_TO_TEMPER)
         found, method = temper(target, tolerance), "bridge"
     if probes.has_other_mode(target, found):
         raise UnresolvedError("the unit favours a second mode, outside the tempered draws")
@@ -126,7 +135,7 @@ def refine_rows(
         if pending:
             row, tail = key = pending.pop(0)
             tolerance = TAIL_TOLERANCE if tail else ROW_TOLERANCE
-            found[key], path = refine(unit, outcomes.of(row, tail), tolerance)
+            found[key], path = refine(unit, outcomes.of(row, tail), tolerance, for_row=True)
     return found
 
 

@@ -160,8 +160,9 @@ class Frozen:
                     scouts = prior_draws(density.predictor, _SCOUTS, np.random.default_rng(seed))
                 scouts = draws[:_SCOUTS] if scouts is None else scouts
                 slots = density.predictor.graph.slots
+                steps = density.predictor.solver_steps(draws[0])
                 calibration = Calibration(
-                    draws, density, density.with_gradient, scouts, slots, seed
+                    draws, density, density.with_gradient, scouts, slots, seed, steps
                 )
                 calibration.log_normaliser  # noqa: B018 - found under the lock, so only once
                 self._calibration = calibration
