@@ -257,3 +257,15 @@ def test_a_table_past_a_limit_is_refused(monkeypatch):
     monkeypatch.setitem(limits.LIMITS, "rows", 40)
     with pytest.raises(DataError, match="more than 40 rows"):
         study()
+
+
+@pytest.mark.parametrize("typed", ["Dog", "dog.", "\uff44og"])
+def test_a_label_typed_two_ways_cannot_slip_into_calibration(typed):
+    table = pd.DataFrame({"id": range(4), "species": ["rat", "rat", "dog", typed]})
+    table = table.assign(y=[1.0, 2.5, 4, 3], sex=["f", "F", "m", "m"])
+    dogs = ho.Holdout("dogs", "species == 'dog'", "new_context")
+    with pytest.raises(ho.DataError, match=r"'species' has both 'dog' and .*row 3"):
+        ho.Study(table, "y", "id", ho.Normal(1), dogs)
+    study = ho.Study(table.astype({"species": "category"}), "y", "id", ho.Normal(1), dogs)
+    assert study.held_out["dogs"].sum() == 1
+    assert any("'sex' has both 'f' and 'F'" in note for note in study.notes)

@@ -1,6 +1,7 @@
 """From what the user passed to a tidy table with every column that the declarations name."""
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -156,6 +157,32 @@ def check_labels(study: "Study") -> None:
             "The table has no measurements: every row is a dose, an event or has MDV set.\n"
             "Mark measurements with EVID 0 and MDV 0, and give each its observable."
         )
+
+
+def check_spellings(study: "Study", table: pd.DataFrame, holdouts: Sequence[Holdout]) -> list[str]:
+    """Refuse "Dog" beside "dog" where it would split a unit or a holdout; notes on the rest."""
+    deciding = {study.unit, study.context, study.observable, *study.groups}
+    deciding |= {name for name, _ in split_columns(study, holdouts)}
+    notes = []
+    for name, column in table.items():
+        stated = isinstance(column.dtype, pd.CategoricalDtype)
+        if stated or column.dtype.kind != "O" or name in (study.outcome, study.censoring):
+            continue
+        first: dict[str, str] = {}
+        for text in (value for value in column.unique() if isinstance(value, str)):
+            plain = " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(". ").split())
+            if not plain or first.setdefault(plain, text) == text:
+                continue
+            rows_of = name_rows((column == text).to_numpy(bool, na_value=False))
+            problem = f"The column {name!r} has both {first[plain]!r} and {text!r} ({rows_of})"
+            if name in deciding:
+                raise DataError(
+                    f"{problem}.\nSpell them the same or, if they differ, make the column "
+                    f'categorical: table[{name!r}].astype("category").'
+                )
+            notes.append(f"{problem}, which count as different values.")
+            break
+    return notes
 
 
 def settle_numbers(study: "Study", holdouts: Sequence[Holdout]) -> list[str]:

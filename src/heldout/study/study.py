@@ -143,6 +143,7 @@ class Study:
             )
         self._set_rows(rows.classify(self.inputs, observable, comment))
         intake.check_labels(self)
+        notes += intake.check_spellings(self, table, holdouts)
         self._notes = (*notes, *intake.settle_numbers(self, holdouts), *intake.time_remarks(self))
         self.noise = self._noise_by_observable(noise)
         self._scale, self._offset = np.ones(len(table)), np.zeros(len(table))
