@@ -4,6 +4,7 @@ Run as ``python tests/benchmarks/refinement.py`` on a quiet machine. All times a
 all cores, and per refined unit. "With rows" adds the unit's rows' own scores and tails.
 """
 
+import runpy
 import sys
 import time
 from functools import partial
@@ -25,6 +26,8 @@ from heldout.stages.tasks import in_threads
 def problems():
     for curve in CURVES[1::2]:
         yield curve.shape, curve.study(curve.table(0, 0)), curve.mechanism
+    tmdd = runpy.run_path(str(Path(__file__).parents[2] / "case_studies/tmdd/run.py"))
+    yield "Michaelis-Menten ODE", tmdd["make_study"](), tmdd["michaelis_menten"]
     oral = Population("oral", centred=True)
     yield "oral PK", oral.study(), oral.mechanism
     for name in ("no effect", "linear"):

@@ -143,3 +143,16 @@ def test_a_parameter_that_only_the_holdout_has_is_integrated_over_its_prior():
         np.abs(units.log_score - stats.norm.logpdf([1, 2], 1, np.sqrt(5))) < 4 * units.mcse
     ).all()
     assert result.forecast.parts["m", "new"].attrs["prior_only"] == "shift"
+
+
+def test_a_cohort_too_large_to_keep_in_memory_scores_the_same(monkeypatch):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": rng.permutation(40), "x": np.arange(40.0) / 20})
+    table["y"] = rng.normal(table.x, 1)
+    study = ho.Study(table, "y", "id", ho.Normal(1), ho.Holdout("new", "x > 1", "new_individuals"))
+    mechanisms = {"m": lambda d: pm.Normal("b") * d.x.to_numpy()}
+    draws = {"m": {"b": rng.normal(1, 0.2, 4000)}}
+    kept = exact_fit(study, mechanisms, draws).predict().score().units
+    monkeypatch.setattr("heldout.stages.frozen._KEPT_VALUES", 0)
+    streamed = exact_fit(study, mechanisms, draws).predict().score().units
+    pd.testing.assert_frame_equal(streamed.drop(columns="pareto_k"), kept.drop(columns="pareto_k"))

@@ -17,6 +17,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar import Switch
 from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.utils import import_func_from_string
@@ -143,6 +144,10 @@ def _step(node: Apply) -> Callable[..., Any]:
                 return lambda x: (function(x, order="F"),)
             if function.nin == 2:
                 return lambda *xs: (reduce(lambda a, b: function(a, b, order="F"), xs),)
+        if isinstance(function, np.ufunc) and dtype == "bool":
+            return lambda *xs: (function(*xs) if function.nin == 1 else reduce(function, xs),)
+        if isinstance(op.scalar_op, Switch) and dtype == "float64":
+            return lambda *xs: (np.where(*xs).astype(dtype, copy=False),)
     if isinstance(op, DimShuffle) and not op.drop:
         expand = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
         return lambda x: (np.asarray(x).transpose(op.shuffle)[expand],)

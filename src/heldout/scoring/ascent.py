@@ -16,12 +16,18 @@ def _stencil(height: Height, which: Array, x: Array, offsets: Array) -> Array:
 
 
 def ascend(
-    height: Height, start: Array, scale: Array, steps: int, delta: float = 1e-3
+    height: Height,
+    start: Array,
+    scale: Array,
+    steps: int,
+    delta: float = 1e-3,
+    arrived: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, Array]:
     """BFGS from each row of ``start``; returns the points reached and their heights.
 
     ``scale @ scale.T`` is the first guess at the inverse curvature. Differences are taken over
-    ``delta`` of that scale, wide enough to stand above an ODE solver's error.
+    ``delta`` of that scale, wide enough to stand above an ODE solver's error. A climb also ends
+    where ``arrived`` is true.
     """
     n, k = start.shape
     offsets = np.vstack([np.zeros(k), delta * scale.T])
@@ -41,6 +47,8 @@ def ascend(
             length = np.linalg.norm(step, axis=1)
             step *= np.minimum(1, reach[active] / length)[:, None]
             rising = np.einsum("ni,ni->n", step, slope[active]) > 0.01
+            if arrived is not None:
+                rising &= ~arrived(start[active] + u[active] @ scale.T)
             active, step = active[rising], step[rising]
             if not len(active):
                 break

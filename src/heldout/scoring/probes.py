@@ -97,7 +97,13 @@ def has_other_mode(target: Tilted, found: Settled) -> bool:
         outside = candidates[shape.squared_distance(candidates) > 2 * beyond]
         if len(outside):
             starts.append(outside[np.argsort(-density(outside))[:5]])
-    peaks, heights = ascend(lambda _, x: density(x), np.vstack(starts), shape.scale, steps=30)
+    peaks, heights = ascend(
+        lambda _, x: density(x),
+        np.vstack(starts),
+        shape.scale,
+        steps=30,
+        arrived=lambda x: shape.squared_distance(x) < beyond,
+    )
     rival = (heights > np.quantile(values, 0.1)) & (shape.squared_distance(peaks) > beyond)
     for peak, height in zip(peaks[rival], heights[rival], strict=True):
         nearest = Ellipse(peak, shape.scale).squared_distance(cloud).argmin()

@@ -180,6 +180,11 @@ def _first_rung(
         sheet.accept(at, True, tail, method)
 
         unit = np.searchsorted(units, codes[at])
+        if not block.keep and len(unit) == len(units) == in_block.sum():
+            # In a large cohort with one row each, the rows' averages are the units'.
+            accepted = rung.accepted & (rung.average.mcse <= ladder.UNIT_TOLERANCE)
+            share = law.failed[:, columns].mean(axis=0)
+            return _units(codes[at], FirstRung(rung.average, accepted), share, method)
         order = np.argsort(unit, kind="stable")
         present, starts = np.unique(unit[order], return_index=True)
         joint[:, present] += np.add.reduceat(like[:, order], starts, axis=1)
@@ -191,13 +196,19 @@ def _first_rung(
             )
 
     rung = first_rung(joint, probed, cost, ladder.UNIT_TOLERANCE, bounded)
-    mean, share = rung.average, failed.mean(axis=0)
+    return _units(units, rung, failed.mean(axis=0), method)
+
+
+def _units(
+    codes: Array, rung: FirstRung, failed: Array, method: str
+) -> dict[int, tuple[Estimate | None, dict[str, float]]]:
+    mean = rung.average
     return {
         int(code): (
             mean.estimate(i, method) if rung.accepted[i] else None,
-            {"failed": share[i], "ess": mean.ess[i], "pareto_k": mean.pareto_k[i]},
+            {"failed": failed[i], "ess": mean.ess[i], "pareto_k": mean.pareto_k[i]},
         )
-        for i, code in enumerate(units)
+        for i, code in enumerate(codes)
     }
 
 
