@@ -16,7 +16,7 @@ SCORED = {  # calibration and held-out measurements
     "warfarin": (355, 128),
     "nilvadipine": (59, 44),
     "fujita": (144, 240),
-    "mice": (0, 0),
+    "mice": (1, 1),
 }
 
 

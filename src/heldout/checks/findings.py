@@ -139,17 +139,22 @@ def _carriers(sample: Sample, by_unit: Array) -> list[_Test]:
         sums = by_unit
         if not (has_z and kind == "unit"):
             sums = replicates.membership(groups) @ (sample.z if has_z else sample.q) ** 2
-        n, total = np.bincount(groups)[:, None], sums.sum(axis=0)
+        n, total = np.bincount(groups)[:, None], sums.sum(axis=0, dtype=float)
+        observed, largest = np.empty(len(n)), np.full(len(total), -np.inf)
         with np.errstate(all="ignore"):
-            excess = (sums / np.maximum((total - sums) / (n.sum() - n), 1) - n) / np.sqrt(n)
-            worst = int(np.argmax(excess[:, 0]))
+            for some in replicates.chunks(*sums.shape):
+                own, size = sums[some], n[some]
+                rest = np.maximum((total - own) / (n.sum() - size), 1)
+                excess = (own / rest - size) / np.sqrt(size)
+                observed[some], largest = excess[:, 0], np.maximum(largest, excess.max(axis=0))
+            worst = int(np.argmax(observed))
             share = sums[worst, 0] / total[0]
         name = label(names[np.argmax(groups == worst)])
         text = (
             f"The {kind} {name} carries {share:.0%} of {what}, "
             f"with {n[worst, 0]} of {n.sum()} rows."
         )
-        tests.append(_Test(f"one_{kind}", name, excess.max(axis=0), "too narrow", text))
+        tests.append(_Test(f"one_{kind}", name, largest, "too narrow", text))
     return tests
 
 

@@ -118,9 +118,12 @@ class Sample:
         return values, predictions
 
     def _standardised(self, values: Array) -> Array:
+        """In the precision of the stored replicates, which is single in a very large holdout."""
+        out = np.empty(values.shape, np.result_type(self.replicates, np.float32))
+        mean, sd = self.column("mean")[:, None], self.column("sd")[:, None]
         with np.errstate(all="ignore"):
-            out = values - self.column("mean")[:, None]
-            out /= self.column("sd")[:, None]
+            for some in replicates.chunks(*values.shape):
+                out[some] = (values[some] - mean[some]) / sd[some]
         return out
 
     @cached_property

@@ -41,7 +41,7 @@ def decorrelate(
     with the uniform ``u`` placing it among ties.
     """
     draws, sizes = signal.shape[1], np.bincount(groups)
-    distance, npde = np.full((len(sizes), 1 + draws), np.nan), np.full(len(z), np.nan)
+    distance, npde = np.full((len(sizes), 1 + draws), np.nan, z.dtype), np.full(len(z), np.nan)
     if draws < 2:
         return distance, npde
     half = draws // 2

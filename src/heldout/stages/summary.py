@@ -107,23 +107,25 @@ def check_residuals(
     """Set the residuals against their replicates, adding to ``points``, ``units`` and ``row``."""
     z, signal, n = sample.z, sample.signal, len(points)
     with np.errstate(all="ignore"):
-        by_unit = replicates.membership(sample.units) @ z**2
+        by_unit = replicates.membership(sample.units).astype(z.dtype) @ z**2
         noise = sample.noise
         log_score = units["log_score"].to_numpy().sum()
     distances, npde = decorrelate(z, signal, noise, sample.units, sample.u)
-    distance, total = distances.sum(axis=0), by_unit.sum(axis=0)
+    distance, total = distances.sum(axis=0, dtype=float), by_unit.sum(axis=0, dtype=float)
     if sample.n_units > 1 and n <= _WHOLE_COVARIANCE_ROWS:
         distance = decorrelate(z, signal, noise, np.zeros(n, int), sample.u)[0][0]
     del signal
 
     alone = np.bincount(sample.units)[sample.units] == 1
-    points["z_completed"] = z[:, 0]
+    points["z_completed"] = z[:, 0].astype(float)
     points["npde"] = np.where(alone, sample.column("quantile_residual"), npde)
     observed = sample.column("observed")
     points["crps"] = replicates.crps(observed, sample.replicates, sample.low, sample.high)
     units["context"] = _unit_contexts(sample)
-    units["sum_z2"], units["p_value"] = by_unit[:, 0], replicates.p_value(by_unit)
-    units["mahalanobis"], units["mahalanobis_p"] = distances[:, 0], replicates.p_value(distances)
+    units["sum_z2"], units["p_value"] = by_unit[:, 0].astype(float), replicates.p_value(by_unit)
+    units["mahalanobis"] = distances[:, 0].astype(float)
+    units["mahalanobis_p"] = replicates.p_value(distances)
+    del distances
 
     tested, row["uncertainty"], row["misses"] = findings.findings(
         sample, holdout, by_unit, distance
