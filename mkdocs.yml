@@ -13,19 +13,28 @@ nav:
   - How to:
       - studies.md
       - files.md
+      - mechanisms.md
       - ode.md
       - sbml.md
       - petab.md
+      - outside-forecasts.md
+      - individuals.md
       - plan-and-record.md
       - cross-validation.md
       - report.md
       - command-line.md
       - cluster.md
   - Methods:
+      - scores.md
+      - checks.md
+      - comparison.md
       - solver.md
+      - figures.md
   - Reference:
       - reference.md
+      - glossary.md
       - stored-files.md
+      - architecture.md
 
 validation:
   omitted_files: warn
