@@ -15,7 +15,7 @@ SCORED = {  # calibration and held-out measurements
     "erlotinib_pkpd": (346, 81),
     "warfarin": (355, 128),
     "nilvadipine": (59, 44),
-    "fujita": (144, 240),
+    "fujita": (144, 276),
     "mice": (1, 1),
 }
 

@@ -26,6 +26,9 @@ MEDIANS = {
 # Calibration hardly identifies these. Two abundances trade off against the scale factors and the
 # binding rates, and two unbinding rates against the forward ones. Each stays at its prior's median.
 FIXED = {name: MEDIANS[name] for name in ("init_AKT", "init_S6", "reaction_2_k2", "reaction_5_k2")}
+# With degradation, chains also split between initial receptor numbers over two decades apart.
+# The median is the number that synthesis and turnover maintain.
+PUBLISHED = {"init_EGFR": ABUNDANCE}
 # Without degradation, receptor turnover also drifts over three decades, against their first number.
 NO_DEGRADATION = {"reaction_4_k1": 0, "EGFR_turnover": MEDIANS["EGFR_turnover"]}
 
@@ -44,7 +47,7 @@ def make_comparison(folder):
     # A loose tolerance is safe: the fit tightens it if the likelihood depends on it.
     mechanism = partial(problem.mechanism, priors=priors, rtol=1e-4, atol=1e-6)
     return problem.study(), {
-        "published": mechanism(fixed=FIXED),
+        "published": mechanism(fixed=FIXED | PUBLISHED),
         "no degradation": mechanism(fixed=FIXED | NO_DEGRADATION),
     }
 

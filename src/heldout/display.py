@@ -58,5 +58,9 @@ def number(value: Any, digits: int = 3) -> str:
     return f"{x:,.{places}f}".replace("-", "−")
 
 
+def plain_table(table: pd.DataFrame) -> str:
+    return str(table.astype(object).map(lambda cell: number(cell, 4)).to_string(index=False))
+
+
 def count(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'s' * (n != 1)}"

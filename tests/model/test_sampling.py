@@ -73,6 +73,7 @@ def test_an_unconverged_fit_is_an_error_that_keeps_its_draws(two_modes):
     with pytest.raises(ho.ConvergenceError, match=r"in 2 attempts: R-hat.* for root") as caught:
         ho.fit(study, {"square": square}, seed=1, store=None, attempts=2)
     assert np.abs(caught.value.fit.posterior("square")["root"]).values == pytest.approx(2, abs=0.05)
+    assert "\nsquare: R-hat above 1.01 for root" in repr(caught.value.fit)
 
     rivals = {"square": square, "fixed": lambda d: 3.9 * d.x.to_numpy()}
     result = ho.assess(study, rivals, seed=1, store=None, attempts=1, allow_unconverged=True)

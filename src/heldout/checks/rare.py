@@ -96,7 +96,7 @@ class Flips:
         if metric == "log_score":
             limit, beyond = self._tail()
             # A measured value scores a density: the chance of its side, less the entropy there.
-            entropy = np.log(self._sd * np.sqrt(2 * np.pi * np.e)) + special.log_ndtr(-limit)
+            entropy = np.log(self._sd * np.sqrt(2 * np.pi)) + 0.5 + special.log_ndtr(-limit)
             entropy += limit * beyond / 2 + np.where(self._log, self._other(), 0)
             dense = (self._side != 0) & ~self._counted & np.isfinite(entropy)
             return np.log(self._chance()) - np.where(dense, entropy, 0) - self._score

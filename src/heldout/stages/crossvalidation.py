@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.checks.comparison import UnitScores, comparison
+from heldout.display import plain_table
 from heldout.errors import DataError
 from heldout.model.mechanism import Mechanisms
 from heldout.model.sampling import Sampler
@@ -117,7 +118,7 @@ class CrossValidation:
         return pairs.assign(validation=self.label)
 
     def __repr__(self) -> str:
-        table = self.summary.drop(columns="validation").to_string(index=False)
+        table = plain_table(self.summary.drop(columns="validation"))
         return f"Cross-validation, {self.scheme}. Every row also calibrated other folds.\n{table}"
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from heldout.cores import local_cores
+from heldout.display import plain_table, printable
 from heldout.errors import ConvergenceError, DataError, HeldoutError
 from heldout.model.bound import BoundMechanism
 from heldout.model.density import LogPosterior
@@ -88,7 +89,13 @@ class Fit:
         return Forecast.of(self)
 
     def __repr__(self) -> str:
-        return f"Fit on calibration rows\n{self.diagnostics.to_string(index=False)}"
+        figures = plain_table(self.diagnostics.drop(columns="problems"))
+        problems = (
+            printable(f"{name}: {problem}")
+            for name, p in self.posteriors.items()
+            for problem in p.diagnostics["problems"]
+        )
+        return "\n".join(["Fit on calibration rows", figures, *problems])
 
 
 def fit(

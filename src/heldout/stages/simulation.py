@@ -11,6 +11,7 @@ import pandas as pd
 from heldout.checks.findings import LEVEL
 from heldout.checks.sample import Sample, assay_limits
 from heldout.checks.uncertainty import LEVELS, covered
+from heldout.display import plain_table
 from heldout.errors import DataError
 from heldout.model.bound import BoundMechanism
 from heldout.model.mechanism import Mechanism, as_mechanisms
@@ -44,7 +45,7 @@ class SimulationCheck:
         return bool((self.summary["result"] == "nominal").all())
 
     def __repr__(self) -> str:
-        return f"Coverage in simulated studies\n{self.summary.to_string(index=False)}"
+        return f"Coverage in simulated studies\n{plain_table(self.summary)}"
 
 
 def simulation_check(
