@@ -16,7 +16,7 @@ SCORED = {  # calibration and held-out measurements
     "warfarin": (355, 128),
     "nilvadipine": (59, 44),
     "fujita": (144, 276),
-    "mice": (1, 1),
+    "mice": (593, 510),
 }
 
 
