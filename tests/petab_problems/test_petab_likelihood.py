@@ -68,6 +68,17 @@ def test_experiments_differ_in_how_they_define_a_target():
     assert problem.gradient()["p"] == pytest.approx(-25 * 4 - 26 * 1)
 
 
+@pytest.mark.parametrize("trigger", ["time >= 1", "time >= 1 && x > 0", "x > 10"])
+def test_a_period_makes_its_changes_before_an_event_at_that_time(trigger):
+    model = f"x = 0; x' = p; p = 2; at ({trigger}): x = 3*x"
+    periods = [("e", 0, ""), ("e", 1, "more")]
+    files = version2(model, [("more", "x", "x + 5*p")], periods, "x", [("e", 1), ("e", 2)])
+    problem = petab.load(files)
+    # x reaches p, is raised to 6p and then tripled.
+    assert problem.simulate().simulation.tolist() == pytest.approx([36, 38])
+    assert problem.gradient()["p"] == pytest.approx(-35 * 18 - 37 * 19)
+
+
 def test_formulas_use_petabs_functions():
     formula = "sign(x - p) * sec(x) + log(x) + log2(x) + piecewise(time, x > 2, 0) + abs(p^x)"
     path = version2("x = 1; x' = 0", [("c", "x", 4)], [("e", 0, "c")], formula, [("e", 3)])

@@ -79,9 +79,11 @@ def _script(experiment: Experiment, formulas: Formulas, numbers: Mapping[tuple, 
         if not measurements:
             break
         if i:
-            settled = periods[i - 1].start == -math.inf
             now = period.start
-            script.add(Action.MOVE_CLOCK if settled else Action.ADVANCE, time=now)
+            if periods[i - 1].start == -math.inf:
+                script.add(Action.MOVE_CLOCK, time=now)
+            else:
+                script.add(Action.ADVANCE, time=now, value=1.0)
         set_all(period.parameters)
         if i == 0:
             script.add(Action.RESET, time=now)

@@ -94,7 +94,7 @@ class Formulas:
 class Action(IntEnum):
     """These numbers enter the fingerprints of stored fits, so they never change."""
 
-    ADVANCE = 0  # to `time`, giving any doses that fall due
+    ADVANCE = 0  # to `time`, giving doses that fall due; `value` 1 leaves its events to REFRESH
     SET = 1  # parameter `index` to `value`
     READ = 2  # parameter `index` from input `target`
     RESET = 3  # initial values at `time`, and no doses pending

@@ -97,6 +97,7 @@ def _run(w: Solver, individual: Any, inputs: int, values: int, jacobian: int, sc
     for i in range(individual.first, individual.last):
         step = instruction_at(w.actions, i)
         action = step.action
+        w.pause = step.time if action == Action.ADVANCE and step.value else math.nan
         if action == Action.OBSERVE:
             _observe(w, step.index, values, jacobian, scales, step.target)
         elif action == Action.SET or action == Action.READ:

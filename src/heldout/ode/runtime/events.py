@@ -88,6 +88,9 @@ def react(w: Solver) -> None:
     w.h = 0.0
     if w.n_switches == 0 and w.n_events == 0:
         return
+    if w.now == w.pause:
+        _adopt_switches(w)
+        return
     v = doubles(w.v)
     before, waiting = w.triggers + w.n_events, w.triggers + 2 * w.n_events
     # A steady state before time starts must not feel what is set to happen at a given time.

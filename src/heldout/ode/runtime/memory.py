@@ -37,6 +37,7 @@ SOLVER = np.dtype(
         )
     ]
     + [(name, np.float64) for name in ("rtol", "atol", "least_atol", "now", "h", "unit", "change")]
+    + [("pause", np.float64)]  # the time at which events wait for a change of conditions
 )
 
 # Directions that only outputs read come last, so that steps can leave their chunks out.
