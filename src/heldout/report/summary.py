@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from heldout import views
-from heldout.display import METRICS, count
+from heldout.display import METRICS, count, number
 from heldout.report.blocks import Block, Bullets, Heading, Picture, Text, table, with_interval
 from heldout.report.columns import COLUMNS
 from heldout.study.columns import listing
@@ -126,9 +126,11 @@ def _cautions(result: "Assessment", holdout: str) -> list[str]:
                 "taught little, so it rests on the prior."
             )
     for name, posterior in result.forecast.fit.posteriors.items():
-        if (modes := len(posterior.diagnostics.get("modes", ()))) > 1:
+        if len(modes := posterior.diagnostics.get("modes", ())) > 1:
+            gap = number(modes[0]["log_density"] - modes[1]["log_density"], 2)
             lines.append(
-                f"“{name}”: its posterior has {modes} separate modes; see the diagnostics."
+                f"“{name}”: its posterior has {len(modes)} separate modes, the second lower by "
+                f"{gap} in log density; see the diagnostics."
             )
     summary = views.rows_for(result, "summary", holdout)
     for name, failed in zip(summary["mechanism"], summary["failed"], strict=True):

@@ -1,6 +1,7 @@
 """Looks beyond the draws, for mass that no diagnostic on the draws themselves can see."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from heldout.scoring.ascent import ascend
 from heldout.scoring.integral import FEW_PARAMETERS
@@ -67,6 +68,13 @@ def hidden_beyond(at_points: Array, typical: Array, score: Array) -> Array:
         return (at_points - (2 + z) * radii + 3).max(axis=0) > typical
 
 
+def _isolated(points: Array, cloud: Array, shape: Ellipse) -> Array:
+    """Which points lie much farther from every draw than draws lie from their neighbours."""
+    white = np.unique(cloud, axis=0) @ shape.inverse.T
+    spacing = np.partition(cdist(white[:: max(1, len(white) // 200)], white), 1)[:, 1].max()
+    return cdist(points @ shape.inverse.T, white).min(axis=1) > 1.5 * spacing
+
+
 def has_other_mode(target: Tilted, found: Settled) -> bool:
     """Whether a peak as high as the draws' lies outside them, across a valley."""
     unit, calibration, shape = target.unit, target.calibration, found.shape
@@ -85,6 +93,10 @@ def has_other_mode(target: Tilted, found: Settled) -> bool:
         floor = np.minimum.accumulate(profile, axis=0)
         regained = (profile > profile[0] - 2) & (floor < np.minimum(profile, profile[0]) - 3)
     beyond = shape.squared_distance(cloud).max()
+    if not profile[0, 0] >= np.median(values):
+        # The mean of a curved ridge lies off it, so rays from there cross the ridge itself.
+        regained &= profile > np.quantile(values, 0.1)
+        regained[regained] = _isolated(points[regained], cloud, shape)
     if regained.any():
         return True
     if d > FEW_PARAMETERS:
