@@ -4,7 +4,6 @@ import datetime as dt
 import json
 import os
 import re
-import secrets
 import sys
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -17,7 +16,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from heldout.errors import DataError, HeldoutError
+from heldout.errors import DataError
+from heldout.files import replace_file
 
 FORMAT_VERSION = 1
 
@@ -180,7 +180,6 @@ def dataset_to_frame(dataset: xr.Dataset | xr.DataTree) -> pd.DataFrame:
 
 def write(tree: xr.DataTree, path: str | os.PathLike[str], kind: str) -> None:
     """Save ``tree`` as a netCDF file. A save that fails leaves any earlier file as it was."""
-    target = Path(os.path.realpath(Path(path).expanduser()))
     tree = tree.copy()
     tree.attrs = {**tree.attrs, "heldout_kind": kind, "format_version": FORMAT_VERSION}
     # HDF5 does not recover from a failed write, so it only ever writes to memory.
@@ -188,22 +187,8 @@ def write(tree: xr.DataTree, path: str | os.PathLike[str], kind: str) -> None:
     dask = sys.modules.get("dask")
     with dask.config.set(scheduler="threads") if dask else nullcontext():
         content = tree.to_netcdf(engine="h5netcdf")
-    temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(6)}.tmp")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with temporary.open("xb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(temporary, target)
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise HeldoutError(
-            f"Could not save {path}: {error.strerror or error}. Any earlier file is unchanged.\n"
-            "Free some space or choose a folder you can write to, and save again."
-        ) from error
+    with content:  # else an error's traceback keeps the buffer exported
+        replace_file(path, content)
 
 
 def read(path: str | os.PathLike[str]) -> xr.DataTree:

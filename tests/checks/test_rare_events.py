@@ -9,6 +9,8 @@ from scipy import stats
 
 import heldout as ho
 from heldout import views
+from heldout.report.blocks import cell
+from heldout.report.evidence import _pairs
 from heldout.scoring.paired import NO_JUMPS, cautious_interval
 
 
@@ -38,6 +40,8 @@ def test_ten_units_without_an_event_separate_nothing(noise, low, high, options):
     assert pair.lower == pytest.approx(pair.upper)
     assert pair.cautious_lower < 0 < pair.cautious_upper
     assert "read the cautious one" in pair.note
+    (shown,) = _pairs(result, "comparison", HIGH.name).query("metric == 'log_score'").difference
+    assert shown.endswith(f" to {cell('difference', -pair.cautious_lower)})")
     shown = views.standings(result, "high").iloc[1]
     assert shown.lower < 0 < shown.upper
     intervals = result.intervals.dropna(subset="value")

@@ -1,6 +1,7 @@
 """A kill while a fit or a result is being written, and two runs that write the same one."""
 
 import multiprocessing
+import os
 import signal
 import sys
 from pathlib import Path
@@ -67,7 +68,7 @@ def test_a_kill_while_a_fit_is_stored_leaves_the_others_and_no_half_of_one():
 def test_two_runs_that_write_the_same_fit_and_result_leave_whole_files():
     result = ho.assess(study(), {"m": line(0.5)}, draws=100)
     quick({"a": sloped()}, store=None)  # compiled once, for both runs
-    both, fsync = multiprocessing.get_context("fork").Barrier(2), netcdf.os.fsync
+    both, fsync = multiprocessing.get_context("fork").Barrier(2), os.fsync
     write = netcdf.write
 
     def meet(file):

@@ -35,6 +35,15 @@ def test_several_things_changed_at_once():
     assert [c["column"] for c in changed] == ["ARM", "dosing times"]
 
 
+def test_the_schedule_shown_is_the_one_that_most_units_had():
+    late = events().query("ID == 3").assign(TIME=lambda t: t.TIME + 1)
+    others = [late.assign(ID=i, DV=late.DV * i) for i in (4, 5)]
+    table = pd.concat([events().drop(index=15), *others])
+    assert event_study(table).challenges["top"]["changed"][-1]["held_out"] == (
+        "1, 13 (2 of 3 dosed units)"
+    )
+
+
 @pytest.mark.parametrize(
     ("where", "challenge", "message"),
     [

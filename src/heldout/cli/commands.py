@@ -19,9 +19,9 @@ from rich.console import Console
 import heldout as ho
 from heldout.display import printable
 from heldout.errors import DataError, HeldoutError
+from heldout.files import replace_file
 from heldout.report import export, judgements, page, summary, text
 from heldout.report.blocks import Facts, Text, table
-from heldout.report.files import replace_file
 
 _EXAMPLE = "erlotinib.py"
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from heldout import views
+from heldout.checks.comparison import FEW_EVENTS
 from heldout.display import METRICS
 from heldout.plots import layout
 from heldout.report import summary
@@ -150,7 +151,12 @@ def _pairs(result: "Assessment", name: str, holdout: str) -> pd.DataFrame:
     rows = views.rows_for(result, name, holdout)
     rows = rows[rows["rival"] == first]
     kinds = np.where(rows["metric"] == "squared_error", "rmse", "difference")
-    gaps = zip(kinds, *rows[["difference", "lower", "upper"]].values.T, strict=True)
+    gaps = zip(
+        kinds, *rows[["difference", "cautious_lower", "cautious_upper"]].values.T, strict=True
+    )
+    if "note" in rows:
+        widened = "the interval is widened, as few units differ in outcome"
+        rows = rows.assign(note=rows["note"].str.replace(FEW_EVENTS, widened))
     return rows.assign(
         difference=[with_interval(*gap) for gap in gaps],
         units_better=(

@@ -19,8 +19,8 @@ from openpyxl.utils import get_column_letter
 from heldout import views
 from heldout.display import printable
 from heldout.errors import DataError
+from heldout.files import replace_file
 from heldout.report import summary
-from heldout.report.files import replace_file
 from heldout.report.text import as_markdown
 
 if TYPE_CHECKING:

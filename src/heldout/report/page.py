@@ -13,9 +13,9 @@ import jinja2
 
 from heldout.display import colours, printable
 from heldout.errors import DataError
+from heldout.files import replace_file
 from heldout.report import summary
 from heldout.report.blocks import Picture
-from heldout.report.files import replace_file
 from heldout.report.judgements import read_judgements
 
 if TYPE_CHECKING:

@@ -3,14 +3,14 @@
 import json
 import os
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from heldout.checks.criteria import check_plan
-from heldout.errors import DataError, HeldoutError
+from heldout.errors import DataError
+from heldout.files import replace_file
 from heldout.model.bound import BoundMechanism
 from heldout.model.canonical import canonical_fingerprint
 from heldout.model.mechanism import Mechanisms, as_mechanisms
@@ -96,13 +96,7 @@ class Plan:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `text` to a file."""
-        try:
-            Path(path).expanduser().write_text(self.text, "utf-8", "backslashreplace")
-        except OSError as error:
-            raise HeldoutError(
-                f"Could not save {path}: {error.strerror or error}.\n"
-                "Free some space or choose a folder you can write to, and save again."
-            ) from error
+        replace_file(path, self.text.encode("utf-8", "backslashreplace"))
 
     def only(self, names: list[str]) -> "Plan":
         """The plan with just these rivals."""

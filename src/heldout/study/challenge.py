@@ -1,5 +1,6 @@
 """What differs between calibration and a holdout, and whether its label says so truly."""
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -77,12 +78,12 @@ def _compare(study: "Study", held: np.ndarray, column: str, named: bool) -> dict
     }
 
 
-def _schedules(study: "Study", mask: np.ndarray) -> set[tuple[float, ...]]:
-    """The distinct sets of dosing times among these rows' units."""
+def _schedules(study: "Study", mask: np.ndarray) -> Counter[tuple[float, ...]]:
+    """How many of these rows' units have each set of dosing times."""
     time, addl, ii = (find(study.inputs, name) for name in ("time", "addl", "ii"))
     doses = mask & (study._kinds == rows.DOSE)
     if time is None or not doses.any():
-        return set()
+        return Counter()
     items = [
         np.nan_to_num(numbers(study.inputs[c][doses]), posinf=0, neginf=0)
         if c
@@ -93,7 +94,13 @@ def _schedules(study: "Study", mask: np.ndarray) -> set[tuple[float, ...]]:
     codes = study.inputs[study.unit].cat.codes.to_numpy()[doses]
     for unit, start, more, step in zip(codes, *items, strict=True):
         times.setdefault(unit, set()).update(start + step * np.arange(1 + np.clip(more, 0, 1000)))
-    return {tuple(np.round(sorted(each), 6).tolist()) for each in times.values()}
+    return Counter(tuple(np.round(sorted(each), 6).tolist()) for each in times.values())
+
+
+def _usual_schedule(counts: Counter[tuple[float, ...]]) -> str:
+    usual = max(sorted(counts), key=counts.__getitem__)
+    share = f" ({counts[usual]} of {counts.total()} dosed units)" * (len(counts) > 1)
+    return listing((f"{t:g}" for t in usual), 12) + share
 
 
 def _schedule_change(study: "Study", held: np.ndarray) -> list[dict[str, Any]]:
@@ -101,7 +108,7 @@ def _schedule_change(study: "Study", held: np.ndarray) -> list[dict[str, Any]]:
     n_units = study.inputs[study.unit][study.calibration].nunique()
     if not before or not after or before & after or len(before) > max(n_units / 2, 1):
         return []  # the last is a study that records each unit's own actual times
-    old, new = (listing((f"{t:g}" for t in min(each)), 12) for each in (before, after))
+    old, new = map(_usual_schedule, (before, after))
     return [{"column": _SCHEDULE, "calibration": old, "held_out": new, "change": "a new schedule"}]
 
 

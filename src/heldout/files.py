@@ -7,14 +7,17 @@ from pathlib import Path
 from heldout.errors import HeldoutError
 
 
-def replace_file(path: str | os.PathLike[str], content: bytes) -> Path:
+def replace_file(path: str | os.PathLike[str], content: bytes | memoryview) -> Path:
     target = Path(path).expanduser()
     real = Path(os.path.realpath(target))
     temporary = real.with_name(f".{real.name[:100]}.{secrets.token_hex(6)}.tmp")
     try:
         real.parent.mkdir(parents=True, exist_ok=True)
         try:
-            temporary.write_bytes(content)
+            with temporary.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
             os.replace(temporary, real)
         finally:
             temporary.unlink(missing_ok=True)
