@@ -1,6 +1,7 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,6 +33,15 @@ def test_forecasts_show_every_outcome_and_mark_the_censored(plain):
         assert sorted(map(tuple, shown)) == sorted(map(tuple, expected))
     assert {ax.get_yscale() for ax in figure.axes} == {"log"}
     assert [ax.get_title() for ax in first_row][1:3] == ["dose 2\ncalibration", "dose 4\nheld out"]
+
+
+def test_no_panel_pools_calibration_with_a_holdout_that_another_input_defines():
+    conditions = [("step", 9, 0), ("pulse", 1, 0), ("ramp", 9, 1)]
+    rows = [(*condition, time) for condition in conditions for time in (1, 2, 3)]
+    table = pd.DataFrame(rows, columns=["condition", "end", "slope", "time"])
+    new = [ho.Holdout(n, f"condition == '{n}'", "new_perturbation") for n in ("pulse", "ramp")]
+    study = ho.Study(table.assign(y=np.sqrt(table.index)), "y", "condition", ho.Normal(1), new)
+    assert bands._panel_column(study, np.ones(9, bool), "time") == "condition"
 
 
 def test_the_band_is_the_forecasts(plain):

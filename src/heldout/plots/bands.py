@@ -67,9 +67,14 @@ def _panel_column(study: "Study", rows: np.ndarray, x: str | None) -> str | None
     if x is None:
         return None
     changed = [c["column"] for found in study.challenges.values() for c in found["changed"]]
-    for name in (study.context, layout.along_column(study, rows), *changed, study.unit):
+    stated = (study.context, layout.along_column(study, rows))
+    for name in (*stated, *changed, study.unit):
         if name is None or name == x or name not in study.inputs:
             continue
+        values = study.inputs[name]
+        mixes = values[rows & ~study.calibration].isin(values[rows & study.calibration]).any()
+        if mixes and name not in (*stated, study.unit):
+            continue  # it tells only one holdout from calibration
         spread = study.inputs[x][rows].groupby(study.inputs[name][rows], observed=True).nunique()
         few = len(spread) <= (40 if name in (study.context, study.unit) else 12)
         if few and len(spread) > 1 and spread.max() > 1:
@@ -90,7 +95,9 @@ def _panels(study: "Study", rows: np.ndarray, by: str | None, joined: bool) -> l
     found = []
     for value, own in values.groupby(values.to_numpy(), sort=numeric, dropna=False).indices.items():
         shown = f"{value:.4g}" if isinstance(value, float) and value % 1 else printable(value)
-        found.append(_Panel(f"{by} {shown}" if numeric else shown, at[own]))
+        # PEtab conditions often start with the column's name, which a narrow title has no room for.
+        title = f"{by} {shown}" if numeric else shown.removeprefix(f"{by}_")
+        found.append(_Panel(title, at[own]))
     part = np.select([study.calibration, *study.held_out.values()], range(len(study.held_out) + 1))
     return sorted(found, key=lambda panel: part[panel.rows].max())
 
@@ -244,6 +251,8 @@ def forecasts(
                 continue
             style.set_range(ax, "y", whole if shared else limits[position], log)
             _draw_panel(ax, study, found[position].rows, axis, curves[name], colour, log)
+            if across > 4 and axis and not axis.log and axis.limits[1] > 1000 and not axis.steady:
+                ax.locator_params(axis="x", nbins=2)  # long numbers would run together
             ax.tick_params(labelleft=place == 0 or not shared, labelbottom=ax is stack[-1])
             if place == 0:
                 ax.set_ylabel(text(name, 16, 2), weight="bold")
