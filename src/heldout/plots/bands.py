@@ -252,7 +252,7 @@ def forecasts(
             style.set_range(ax, "y", whole if shared else limits[position], log)
             _draw_panel(ax, study, found[position].rows, axis, curves[name], colour, log)
             if across > 4 and axis and not axis.log and axis.limits[1] > 1000 and not axis.steady:
-                ax.locator_params(axis="x", nbins=2)  # long numbers would run together
+                ax.locator_params("x", nbins=2, min_n_ticks=2)  # long numbers would run together
             ax.tick_params(labelleft=place == 0 or not shared, labelbottom=ax is stack[-1])
             if place == 0:
                 ax.set_ylabel(text(name, 16, 2), weight="bold")

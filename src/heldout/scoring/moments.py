@@ -23,7 +23,8 @@ def moments(law: Law) -> dict[str, Array]:
     log = np.broadcast_to(law.log_scale, solved.shape[1:])
     with np.errstate(all="ignore"):
         mean = _mean(law.location, solved)
-        squares = (law.location - mean) ** 2
+        squares = law.location - mean
+        squares *= squares
         spread, noise = _mean(squares, solved), _mean(law.variance(), solved)
         # A sample variance is always finite. One that a single draw dominates may estimate nothing.
         dominated = np.fmax.reduce(squares) > 0.05 * (spread + noise) * solved.sum(axis=0)
@@ -49,7 +50,8 @@ def variance_between(first: Array, second: Array) -> Array:
 
 def quantiles(values: Array, levels: Array = QUANTILES) -> Array:
     """Levels by rows, over the draws that solved. Each is a draw, so counts stay whole."""
-    ordered = np.sort(np.ascontiguousarray(values.T), axis=1)
+    ordered = values.T.copy(order="C")
+    ordered.sort(axis=1)
     solved = len(values) - np.isnan(ordered).sum(axis=1)
     at = np.maximum(np.ceil(solved[:, None] * levels).astype(int) - 1, 0)
     return np.take_along_axis(ordered, at, axis=1).T

@@ -67,7 +67,8 @@ def average(log_weights: Array, bounded: Array | bool = False, even: float = np.
     n = len(log_weights)
     top = log_weights.max(axis=0)
     with np.errstate(all="ignore"):
-        weights = np.exp(log_weights - np.where(np.isfinite(top), top, 0))
+        weights = log_weights - np.where(np.isfinite(top), top, 0.0)
+        np.exp(weights, out=weights)
         mean = weights.mean(axis=0)
         value = np.log(mean) + top
         ess = np.nan_to_num(n * n * mean**2 / np.einsum("ij,ij->j", weights, weights))
