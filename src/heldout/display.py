@@ -28,6 +28,10 @@ def printable(value: Any) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], words)
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def palette(names: Iterable[str]) -> dict[str, str]:
     return {name: PALETTE[i % len(PALETTE)] for i, name in enumerate(dict.fromkeys(names))}
 

@@ -218,3 +218,12 @@ def test_the_fingerprint_is_the_same_in_another_process():
         found.append(subprocess.check_output([sys.executable, "script.py"], env=variables))
     assert len(found[0].strip()) == 64
     assert found[0] == found[1]
+
+
+def test_a_printed_study_and_plan_spell_out_control_characters():
+    table = pd.DataFrame({"id": range(4), "x": [1, 2, 3, 4], "y": [0.1, 0.5, 0.7, 1.3]})
+    holdout = ho.Holdout("a\x1b[2Jb", "x > 2", "dose_extrapolation")
+    stated = ho.Study(table, "y", "id", ho.Normal(1), holdout)
+    for printed in map(str, (stated, ho.plan(stated, {"m": lambda _: 1.0}))):
+        assert "\x1b" not in printed
+        assert r"a\x1b[2Jb" in printed

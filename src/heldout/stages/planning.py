@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.checks.criteria import check_plan
+from heldout.display import printable_lines
 from heldout.errors import DataError
 from heldout.files import replace_file
 from heldout.model.bound import BoundMechanism
@@ -110,7 +111,7 @@ class Plan:
         return cls(**json.loads(text))
 
     def __repr__(self) -> str:
-        return self.text
+        return printable_lines(self.text)
 
 
 def plan(study: Study, mechanisms: Mechanisms) -> Plan:

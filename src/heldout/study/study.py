@@ -412,4 +412,6 @@ class Study:
         return overview.notes(self)
 
     def __repr__(self) -> str:
-        return overview.text(self)
+        from heldout.display import printable_lines  # which itself imports this package
+
+        return printable_lines(overview.text(self))
