@@ -96,8 +96,9 @@ def test_labels_stay_text_in_the_page_and_the_notebook(awkward, no_figures):
 def test_scores_that_are_not_numbers_are_shown_as_what_they_are(awkward, troubled, no_figures):
     assert "−∞" in read(awkward.report()).words["result"]
     words = read(troubled.report()).words
-    for phrase in ("unresolved", "did not converge", "a cruder assay", "lower by 12"):
+    for phrase in ("unresolved", "did not converge", "a cruder assay", "2 separate modes"):
         assert phrase in words["result"]
+    assert "lower by 12" in words["result"]
     assert "at 8 unscored" in words["result"]
     assert "R-hat above 1.01 for gain" in words["diagnostics"]
     assert "12.5 (3)" in words["diagnostics"]

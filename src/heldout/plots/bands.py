@@ -68,14 +68,14 @@ def _panel_column(study: "Study", rows: np.ndarray, x: str | None) -> str | None
         return None
     changed = [c["column"] for found in study.challenges.values() for c in found["changed"]]
     stated = (study.context, layout.along_column(study, rows))
+    seen, held = rows & study.calibration, rows & ~study.calibration
     for name in (*stated, *changed, study.unit):
         if name is None or name == x or name not in study.inputs:
             continue
         values = study.inputs[name]
-        mixes = values[rows & ~study.calibration].isin(values[rows & study.calibration]).any()
-        if mixes and name not in (*stated, study.unit):
+        if name not in (*stated, study.unit) and values[held].isin(values[seen]).any():
             continue  # it tells only one holdout from calibration
-        spread = study.inputs[x][rows].groupby(study.inputs[name][rows], observed=True).nunique()
+        spread = study.inputs[x][rows].groupby(values[rows], observed=True).nunique()
         few = len(spread) <= (40 if name in (study.context, study.unit) else 12)
         if few and len(spread) > 1 and spread.max() > 1:
             return name

@@ -13,6 +13,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from heldout.errors import DataError, HeldoutError
+from heldout.files import write_through
 
 type StorePath = str | os.PathLike[str] | None
 type Entry = dict[str, Any]
@@ -114,14 +115,8 @@ class Record:
     def _replace(self, path: Path, content: bytes) -> None:
         # One name will do under the lock, and the next write then clears what a killed run left.
         temporary = self.folder / "record.tmp"
-        try:
-            with temporary.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(temporary, path)
-        finally:
-            temporary.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
+        write_through(temporary, path, content)
         if os.name == "posix":  # the new name must survive a power cut too
             folder = os.open(path.parent, os.O_RDONLY)
             try:
