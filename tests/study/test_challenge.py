@@ -31,8 +31,9 @@ def test_several_things_changed_at_once():
     assert "Several things changed at once (dose, species)" in " ".join(found["summary"])
     assert not event_study().challenges["top"]["several"]
     paused = events().drop(index=15)
-    changed = event_study(paused).challenges["top"]["changed"]
-    assert [c["column"] for c in changed] == ["ARM", "dosing times"]
+    for table in (paused, paused.rename(columns={"TIME": "day"})):
+        changed = event_study(table).challenges["top"]["changed"]
+        assert [c["column"] for c in changed] == ["ARM", "dosing times"]
 
 
 def test_the_schedule_shown_is_the_one_that_most_units_had():

@@ -40,7 +40,7 @@ def off_axis(holdout: Holdout, column: str) -> bool:
     return extrapolates and axis_of(column) not in (None, _AXES[holdout.challenge])
 
 
-def _named(study: "Study", axis: str) -> str | None:
+def column_for(study: "Study", axis: str) -> str | None:
     """The table's one column for this axis."""
     usable = [c for c in study.inputs.select_dtypes("number") if c not in study.outcome_copies]
     exact = [c for c in usable if c.casefold() == axis]
@@ -82,7 +82,7 @@ def resolve_along(study: "Study", holdout: Holdout) -> str | None:
     numeric = [c for c in numeric if c != study.unit or c.casefold() in _WORDS]
     if (axis := _AXES.get(holdout.challenge)) is None:
         return numeric[0] if len(numeric) == 1 else None
-    named = _named(study, axis)
+    named = column_for(study, axis)
     possible = [
         c for c in numeric if not off_axis(holdout, c) and not (named and is_code(study, c, named))
     ]

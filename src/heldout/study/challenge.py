@@ -81,6 +81,7 @@ def _compare(study: "Study", held: np.ndarray, column: str, named: bool) -> dict
 def _schedules(study: "Study", mask: np.ndarray) -> Counter[tuple[float, ...]]:
     """How many of these rows' units have each set of dosing times."""
     time, addl, ii = (find(study.inputs, name) for name in ("time", "addl", "ii"))
+    time = time or axes.column_for(study, "time")
     doses = mask & (study._kinds == rows.DOSE)
     if time is None or not doses.any():
         return Counter()
