@@ -159,22 +159,135 @@ def test_a_superposed_steady_state_interrupts_no_window(text):
     assert_allclose(found, [area, 100 * np.exp(-0.5) + steady], rtol=1e-5)
 
 
-@PATHS
-def test_doses_at_the_ends_of_a_window(text):
-    after = 100 * (1 + np.exp(-1) + np.exp(-2))
-    low, high = 100 * np.exp(-1), 100 + 100 * np.exp(-1)
-    outputs = ["peak(central)", "trough(central)", "change(central)"]
-    table = events(dose(0, 100), dose(10, 100), 20, dose(20, 100), 20)
-    found = model(text).simulate(table, outputs, since=10).to_numpy()
-    assert_allclose(found[2], [high, after - 100, after - 100 - low], rtol=1e-5)
-    assert_allclose(found[4], [after, after - 100, after - low], rtol=1e-5)
-    for routes in (
-        None,
-        {"central": ho.Route("central", bioavailability="1 + 0 * depot^2 + 1e-30 * time")},
-    ):
-        repeated = events(dose(0, 100, ii=10, addl=2), 20)
-        again = model(text).simulate(repeated, outputs, since=10, routes=routes)
-        assert_allclose(again.iloc[-1], found[4], rtol=1e-5)
+DECAY = "A' = -k * A{}; A = 0; k = 0.05; size = 1; lag = 0; V = 1"
+DECAYS = pytest.mark.parametrize(
+    "text", [DECAY.format(""), DECAY.format(" - c * A^2") + "; c = 0"], ids=["exact", "stepped"]
+)
+OF_A = ["auc(A)", "peak(A)", "trough(A)", "change(A)", "time_above(A, 60)"]
+SIZED = {"A": ho.Route("A", bioavailability="size")}
+DAILY = [dose(0, 100, "A", ii=24, addl=3)]
+EACH_DAY = [dose(24 * day, 100, "A") for day in range(4)]
+# Each gives 100 at 0, 24, 48 and 72: by these rows and routes, and with this added to the model.
+WAYS = {
+    "additional": (DAILY, SIZED, ""),
+    "written out": (DAILY, {"A": ho.Route("A", bioavailability="size + 1e-30 * time")}, ""),
+    "rows": (EACH_DAY, SIZED, ""),
+    "rounded": ([dose(24 * day * (1 - 2e-16), 100, "A") for day in range(4)], SIZED, ""),
+    "lagged": (
+        [dose(0, 100, "A"), dose(22, 100, 2, ii=24, addl=2)],
+        SIZED | {2: ho.Route("A", lag="2 + 0 * lag", bioavailability="size")},
+        "",
+    ),
+    "events": (EACH_DAY[:1], SIZED, "; n = 24; at (time >= n): A = A + 100 * size, n = n + 24"),
+    "just after": (EACH_DAY[:1], SIZED, "; n = 24; at (time > n): A = A + 100 * size, n = n + 24"),
+    "delayed": (
+        EACH_DAY[:1],
+        SIZED,
+        "; n = 20; at 4 after (time >= n), fromTrigger=false: A = A + 100 * size, n = n + 24",
+    ),
+}
+
+
+def days(first, last, k, size):
+    """The five of A, from the dose of one day until just before that of another."""
+    left, doses = np.exp(-24 * k), np.arange(1, last + 1)
+    tops = 100 * size * (1 - left**doses) / (1 - left)
+    before, tops = np.r_[0, tops * left][first], tops[first:]
+    above = np.minimum(np.log(tops / 60) / k, 24).sum()
+    return [tops.sum() * (1 - left) / k, tops[-1], tops[0] * left, tops[-1] * left - before, above]
+
+
+def assert_five(text, table, exact, values, **options):
+    """Of each sample, by both gradients. `exact` takes the `values`."""
+    names, x = sorted(values), np.array([values[name] for name in sorted(values)])
+    taken = table.amt.isna().to_numpy()
+    copies = table.loc[table.index.repeat(np.where(taken, len(OF_A), 1))].reset_index(drop=True)
+    taken = copies.amt.isna().to_numpy()
+    copies.loc[taken, "observable"] = OF_A * (taken.sum() // len(OF_A))
+    solver = problem(text, copies, dict(zip(OF_A, OF_A, strict=True)), names, **options)
+    assert_allclose(solver.solve(x).values[taken], np.ravel(exact(**values)), 1e-5, 1e-5)
+    slopes = [
+        np.ravel(exact(**values | {n: values[n] + 1e-7})) - np.ravel(exact(**values)) for n in names
+    ]
+    for found in (solver.jacobian(x), adjoint_jacobian(solver, x)):
+        assert_allclose(found[taken], np.transpose(slopes) / 1e-7, rtol=1e-4, atol=1e-3)
+
+
+@DECAYS
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("samples_first", [False, True])
+def test_a_window_has_the_dose_at_its_beginning_and_not_that_at_its_end(text, way, samples_first):
+    rows, routes, more = WAYS[way]
+    windows = [(0, 1), (0, 2), (1, 2), (1, 3), (2, 3)]
+    samples = [{"time": 24 * last, "from": 24 * first} for first, last in windows]
+    table = events(*([*samples, *rows] if samples_first else [*rows, *samples]))
+    assert_five(
+        text + more,
+        table.sort_values("time", kind="stable"),
+        lambda k, size: [days(*window, k, size) for window in windows],
+        {"k": 0.05, "size": 1.0},
+        routes=routes,
+        since="from",
+    )
+
+
+@DECAYS
+@pytest.mark.parametrize(
+    "end",
+    [{"evid": 1}, {"evid": 4}, {"evid": 3, "amt": 0}, {"ss": 1, "ii": 6}, {"ss": 2, "ii": 6}],
+    ids=["dose", "reset and dose", "reset", "steady state", "superposed"],
+)
+def test_a_steady_interval_ends_before_whatever_follows_it(text, end):
+    rows = [dose(0, 100, "A", ii=24, ss=1, evid=1), dose(24, 500, "A", evid=1) | end]
+    table = events(*rows, {"time": 24, "evid": 0})
+    values = {"k": 0.05, "size": 1.0}
+    assert_five(text, table, lambda k, size: days(40, 41, k, size), values, routes=SIZED, since=0)
+
+
+@DECAYS
+def test_a_window_without_length(text):
+    table = events(*EACH_DAY[:2], 24)
+    found = model(text).simulate(table.assign(opened=table.time), ["A", *OF_A], since="opened")
+    assert_allclose(found, np.outer(found.A, [1, 0, 1, 1, 0, 0]))
+    assert_allclose(found.A, [100, *[days(0, 2, 0.05, 1)[1]] * 2], rtol=1e-5)
+
+
+@DECAYS
+@pytest.mark.parametrize("rows", [DAILY, EACH_DAY], ids=["additional", "rows"])
+@pytest.mark.parametrize("volume", [0.8, 2])
+def test_no_value_between_two_jumps_at_one_time_counts(text, rows, volume):
+    table = events(*rows, 24, 30).sort_values("time", kind="stable").query("time <= 30")
+    table["V"] = np.where(table.time < 24, 1, volume)
+    found = model(text).simulate(
+        table, ["peak(A / V)", "trough(A / V)"], covariates="V", carry="forward"
+    )
+    low = 100 * np.exp(-1.2)
+    assert_allclose(found.iloc[-2], [100, low], rtol=1e-5)
+    assert_allclose(found.iloc[-1], [max(100, (100 + low) / volume), low], rtol=1e-5)
+
+
+@DECAYS
+def test_an_end_stays_put_when_a_lagged_dose_lands_on_it(text):
+    """Each of these is smooth in the lag, although the solver follows the dose's own time."""
+    table = events(dose(0, 100, "A", ii=24, addl=1), {"time": 26, "from": 2}, 30).fillna(
+        {"from": 26}
+    )
+    options = {"routes": {"A": ho.Route("A", lag="lag")}, "since": "from"}
+    for output in ("peak(E)", "change(E) + trough(E)"):
+        more = "; E' = F; F' = A; E = 0; F = 0"
+        check_gradient(text + more, table, output, {"lag": 2.0}, within=1e-4, **options)
+
+
+@DECAYS
+def test_an_infusion_that_ends_on_a_row(text):
+    routes = {"A": ho.Route("A", duration="lag")}
+    table = events(dose(0, 100, "A"), {"time": 2, "from": 0}, {"time": 9, "from": 0})
+    table = pd.concat([table, events({"time": 9, "from": 2})], ignore_index=True)
+    solver = problem(text, table, "peak(A) + change(A) - A", ["lag"], routes=routes, since="from")
+    top = 1000 * -np.expm1(-0.1)
+    assert_allclose(solver.solve(np.array([2.0])).values, [0, top, top, 0], 1e-5, 1e-5)
+    for found in (solver.jacobian(np.array([2.0])), adjoint_jacobian(solver, [2.0])):
+        assert found[2, 0] == pytest.approx(50 * np.exp(-0.1) - top / 2, rel=1e-4)
 
 
 @pytest.mark.parametrize("restart", [{"evid": 4}, {"evid": 1, "occ": 2}], ids=["reset", "occasion"])
@@ -333,7 +446,8 @@ def test_other_rows_change_nothing_and_windows_add_up(text, times, cut):
 
 
 def test_steps_abreast_give_the_same_bits(monkeypatch):
-    table = ho.regimen([5, 30], 100, "depot", every=8, doses=3)
+    table = ho.regimen([5, 16, 30], 100, "central", every=8, doses=3)
+    table = pd.concat([events(dose(0, 100, "depot", id=1, evid=1)), table]).fillna(0)
     solver = problem(SATURABLE + EXTRA, table, " + ".join(FIVE), ["CL", "KA"], since=1)
     x, weights = np.random.default_rng(0).uniform(0.5, 2, (11, 2)), np.ones((11, len(table)))
     found = []

@@ -131,6 +131,8 @@ def test_every_nonmem_scenario_against_a_hand_written_integral(text, shared_data
     total = by_hand.simulate(table, "total", routes=routes).total
     assert table.ID.nunique() == 29
     assert_allclose(found["auc(central)"], total, rtol=2e-5, atol=1e-6)
-    assert (found["peak(central)"] >= found.central).all()
+    periods = [table.ID, ((table.evid > 2) | (table.ss == 1)).cumsum()]
+    earlier = found.central.groupby(periods).shift()[table.time.diff() > 0].dropna()
+    assert (found["peak(central)"][earlier.index] >= earlier).all()
     again = by_hand.simulate(table, outputs[1:3], routes=routes)
     assert_allclose(again, np.c_[total, total], rtol=2e-5, atol=1e-6)

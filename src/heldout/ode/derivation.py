@@ -19,7 +19,7 @@ from heldout.ode.system import TIME, System, build, substitution, symbol
 from heldout.ode.undosed import with_undosed_copy
 
 _WINDOWED = {
-    **{"auc": Over.INTEGRAL, "change": Over.FIRST, "time_above": Over.TIME_ABOVE},
+    **{"auc": Over.INTEGRAL, "change": Over.CHANGE, "time_above": Over.TIME_ABOVE},
     **{"peak": Over.PEAK, "trough": Over.PEAK},
 }
 FUNCTIONS = (*_WINDOWED, "baseline", "undosed")
@@ -103,8 +103,7 @@ class _Rewriting:
             return self.baselines.setdefault(x, symbol(f"(baseline {len(self.baselines)})"))
         if _WINDOWED[function] == Over.PEAK:
             return self._extreme(x, 1 if function == "peak" else -1)
-        name = self._quantity(_WINDOWED[function], x)
-        return x - name if function == "change" else name
+        return self._quantity(_WINDOWED[function], x)
 
     def _quantity(self, over: Over, x: sp.Expr) -> sp.Symbol:
         return self.quantities.setdefault((over, x), symbol(f"(derived {len(self.quantities)})"))

@@ -115,6 +115,7 @@ class Formulas:
 class Action(IntEnum):
     """These numbers enter the fingerprints of stored fits, so they never change."""
 
+    # The `target` of an advance has a bit for each quantity whose arriving value is wanted.
     ADVANCE = 0  # to `time`, giving doses that fall due; `value` 1 leaves its events to REFRESH
     SET = 1  # parameter `index` to `value`
     READ = 2  # parameter `index` from input `target`; `value` 1 takes no derivative by it
@@ -129,7 +130,7 @@ class Action(IntEnum):
     TURN_OFF = 11  # empty state `index`, stop its running infusions, and hold it at zero
     TURN_ON = 12  # let state `index` change again, as a dose into it or a reset also does
     # These act on quantity `index`, and on its register `target` or its first `count` registers.
-    KEEP = 13  # the present value; doses that are due wait for this
+    KEEP = 13  # the arriving value, or with `count` 1 the present one, which a due dose waits for
     OPEN = 14  # gather what has run into the others, empty the register, and run afresh
     PAUSE = 15  # gather what has run, and stop
     RECALL = 16  # the register, with what is running, as the result that outputs read

@@ -63,6 +63,18 @@ SOUND, GROWING, UNSTABLE = 0.0, 1.0, 2.0
 LOOK = 4  # slots: a watched expression's value, its first two derivatives, and its tolerance
 NO_REGISTER = -1
 
+# A quantity's status slots.
+(
+    RUNS,  # 1 while it is being gathered
+    ABOVE,  # 1 while x is above its level
+    SPEED,  # of x, where it was last looked at
+    JUMPED,  # the time of the latest jump
+    LEAVING,  # x after that jump, until a peak takes it in
+    ARRIVING,  # x on reaching the time at which a window ends or begins, before any jump there
+    STATUS_SLOTS,
+) = range(7)
+MASK_BITS = 63  # of a set of quantities; any more share them
+
 # What a state is to a steady state. One that only accumulates is read by outputs and nothing else.
 UNREAD, NEEDED, ACCUMULATES = range(3)
 
@@ -77,6 +89,11 @@ NEGLIGIBLE = 1e-9  # a relative change on the way to a steady state; rounding al
 
 # An input starts now if its onset is within this share of the time.
 ONSET_ROUNDING = 1e-12
+
+
+def is_later(time: float, other: float) -> bool:
+    """Whether by more than rounding. ``time > 0`` turns at 1e-300."""
+    return time - other > SAME_TIME * abs(time) + 1e-290
 
 
 class EventSlots(NamedTuple):
@@ -101,7 +118,7 @@ class Over(IntEnum):
     PEAK = 0
     TIME_ABOVE = 1  # zero
     INTEGRAL = 2
-    FIRST = 3  # the value at its beginning
+    CHANGE = 3
 
 
 class QuantitySlots(NamedTuple):
@@ -110,7 +127,7 @@ class QuantitySlots(NamedTuple):
     over: int
     kernel: int  # gives the expression's value; for a time above, the next gives its tolerance
     running: int  # the slot of the quantity since the latest opening; a state for an integral
-    status: int  # the first of three slots that runtime/gathering.py lists
+    status: int  # the first of its STATUS_SLOTS
     result: int  # the parameter that outputs read
     curved: int  # whether the expression is other than linear in the states
 

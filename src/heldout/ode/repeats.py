@@ -80,7 +80,7 @@ def _written_out(steps: Sequence[Step], routes: Mapping[int, Sequence[int]]) -> 
 
     for record, (before, step) in enumerate(itertools.pairwise([steps[0], *steps])):
         # A dose at a row's time waits for that row's covariates.
-        if step.action not in (Action.SET, Action.READ, Action.REFRESH, Action.KEEP):
+        if step.action not in (Action.SET, Action.READ, Action.REFRESH):
             while due_by(now, 1):
                 yield from give()
         if step.action == Action.SET:

@@ -2,6 +2,9 @@
 
 A script's time line is cut into periods by its resets. A window that is open has a register, into
 which the solver gathers its quantity. Rows whose windows begin together share one.
+
+A window holds all that happens at its beginning, and nothing that happens at its end. So it opens
+as the script leaves that time, and its rows read what the solver noted on arriving at theirs.
 """
 
 import math
@@ -15,7 +18,7 @@ import numpy as np
 from heldout.errors import DataError
 from heldout.ode.derivation import Derivation
 from heldout.ode.event_plan import Action, Script, Step
-from heldout.ode.layout import NO_REGISTER, SAME_TIME, Over
+from heldout.ode.layout import MASK_BITS, NO_REGISTER, SAME_TIME, Over, is_later
 from heldout.tables.columns import refuse
 from heldout.tables.event_table import EventTable
 
@@ -29,7 +32,7 @@ class _Window(NamedTuple):
 
     period: int
     time: float
-    after_doses: bool  # at its own time; a change counts from before them
+    runs: bool  # a change only keeps its first value
     quantity: int
 
 
@@ -89,7 +92,7 @@ def add_windows(
                 period, begin = found or (len(periods) - 1, time)
                 overs = [derivation.formulas.quantities[q].over for q in needs]
                 windows[place] = [
-                    _Window(period, begin, over != Over.FIRST, q)
+                    _Window(period, begin, over != Over.CHANGE, q)
                     for q, over in zip(needs, overs, strict=True)
                 ]
         script.actions = _WindowedScript(derivation, windows, backward).of(script.actions)
@@ -127,13 +130,12 @@ def _observations(steps: Sequence[Step]) -> Iterator[tuple[int, float, list[_Str
 def _locate(begin: float, periods: Sequence[_Stretch]) -> tuple[int, float] | None:
     """The latest period that has that time, and the time."""
     period = len(periods) - 1
-    if begin == -math.inf:
-        return period, periods[period].start
-    while begin < periods[period].start:
+    while begin > -math.inf and is_later(periods[period].start, begin):
         if not periods[period].runs_on:
             return None
         period -= 1
-    return period, begin
+    start = periods[period].start
+    return period, begin if is_later(begin, start) else start
 
 
 class _WindowedScript:
@@ -154,6 +156,8 @@ class _WindowedScript:
         self._off: set[int] = set()
         self._period, self._now = -1, 0.0
         self._steps: list[Step] = []
+        # The present time but for rounding, and the place of the advance that reached it.
+        self._reached, self._arrival = 0.0, 0
 
     def of(self, steps: Sequence[Step]) -> list[Step]:
         starting = False
@@ -175,9 +179,9 @@ class _WindowedScript:
                 if self._derivation.formulas.assignments:
                     self._steps += [Step(Action.ASSIGN), step]
                 if not _is_steady_next(steps, place):
-                    self._keep()
+                    self._keep_start()
             elif step.action == Action.DOSE and step.target == 1:
-                self._keep()
+                self._keep_start()
         return self._steps
 
     def _switch_copy(self, step: Step) -> None:
@@ -201,19 +205,39 @@ class _WindowedScript:
 
     def _advance(self, goal: float) -> None:
         while self._now < goal:
-            for quantity in sorted(self._paused):
-                self._run(quantity, NO_REGISTER)
-            while (window := self._next()) and window.time == self._now:
-                self._run(window.quantity, self._allot(self._waiting.popleft()))
-            self._now = min(goal, window.time) if window else goal
+            self._now = goal
+            if is_later(goal, self._reached):
+                self._open()
+                window = self._next()
+                self._now = self._reached = min(goal, window.time) if window else goal
+                self._arrival = len(self._steps)
             self._steps.append(Step(Action.ADVANCE, time=self._now))
-            self._keep()
 
-    def _keep(self) -> None:
-        """Take the values from which changes count. The doses that are due wait for that."""
-        while (window := self._next()) and window.time == self._now and not window.after_doses:
+    def _has_begun(self, window: _Window) -> bool:
+        return not is_later(window.time, self._reached)
+
+    def _open(self) -> None:
+        for quantity in sorted(self._paused):
+            self._run(quantity, NO_REGISTER)
+        while (window := self._next()) and self._has_begun(window):
             register = self._allot(self._waiting.popleft())
-            self._steps.append(Step(Action.KEEP, window.quantity, register))
+            if window.runs:
+                self._run(window.quantity, register)
+            else:
+                self._await(window.quantity)
+                self._steps.append(Step(Action.KEEP, window.quantity, register))
+
+    def _keep_start(self) -> None:
+        """Nothing arrives at a period's start, so a change counts from the present value."""
+        while (window := self._next()) and self._has_begun(window) and not window.runs:
+            register = self._allot(self._waiting.popleft())
+            self._steps.append(Step(Action.KEEP, window.quantity, register, 1))
+
+    def _await(self, quantity: int) -> None:
+        """Ask for its value on arrival at the present time, if a jump can change the result."""
+        if self._derivation.formulas.quantities[quantity].over in (Over.PEAK, Over.CHANGE):
+            step, bit = self._steps[self._arrival], 1 << quantity % MASK_BITS
+            self._steps[self._arrival] = step._replace(target=step.target | bit)
 
     def _allot(self, window: _Window) -> int:
         free = self._free[window.quantity]
@@ -231,9 +255,8 @@ class _WindowedScript:
     def _pause(self, quantity: int, registers: int) -> None:
         self._steps.append(Step(Action.PAUSE, quantity, doses=registers))
         self._running.remove(quantity)
-        if (
-            quantity not in self._derivation.lasting
-        ):  # each change costs a linear model its matrices
+        # Each change of a gate costs a linear model its matrices.
+        if quantity not in self._derivation.lasting:
             self._set_gate(quantity, False)
 
     def _pause_all(self) -> None:
@@ -250,7 +273,7 @@ class _WindowedScript:
 
     def _end_period(self, time: float) -> None:
         """What comes between the last row and a reset is solved only if a window spans it."""
-        if self._running or self._paused or self._next():
+        if self._registers or self._next():
             settings: list[Step] = []
             while self._steps[-1].action in _SETTING:
                 settings.insert(0, self._steps.pop())
@@ -259,13 +282,17 @@ class _WindowedScript:
             self._advance(time)
             self._pause_all()
             self._steps += settings
-        self._period, self._now = self._period + 1, time
+        self._period, self._now, self._reached = self._period + 1, time, time
 
     def _recall(self, place: int) -> None:
-        """A window that has no length yet has no register either."""
+        """A window that has no length yet is read without its register."""
         for window in self._windows.get(place, ()):
             quantity, register = window.quantity, self._registers.get(window, NO_REGISTER)
-            self._steps.append(Step(Action.RECALL, quantity, register))
+            if has_length := is_later(self._reached, window.time):
+                self._await(quantity)
+            self._steps.append(
+                Step(Action.RECALL, quantity, register if has_length else NO_REGISTER)
+            )
             if self._last_use[window] > place:
                 continue
             del self._last_use[window]

@@ -368,7 +368,7 @@ class Equations:
         for q, (over, expression, result) in enumerate(quantities):
             x = watched[q] if q < len(watched) else self._direct(expression)
             running = next(integrals) if over == layout.Over.INTEGRAL else self.reserve(1)
-            slots = running, self.reserve(3), g.data[symbols[result]]
+            slots = running, self.reserve(layout.STATUS_SLOTS), g.data[symbols[result]]
             curved = q < len(watched) and course.is_curved(g, y, x)
             kernel = self._add([(layout.RESULT, x)])
             if over == layout.Over.TIME_ABOVE:

@@ -11,7 +11,7 @@ from heldout.ode import layout
 from heldout.ode.layout import ACCUMULATES, LANES, NEGLIGIBLE, NOW, SAME_TIME, Status
 from heldout.ode.runtime.control import EPSILON, set_time, try_step, widen_tolerances
 from heldout.ode.runtime.events import follow_time, react, trust_slopes
-from heldout.ode.runtime.gathering import note_arrival
+from heldout.ode.runtime.gathering import note_arrival, note_goal
 from heldout.ode.runtime.memory import Solver, doubles, integers, native
 from heldout.ode.runtime.periodic import LEAPS, can_leap, leap
 from heldout.ode.runtime.separate import separate
@@ -115,8 +115,7 @@ def _next_leg(w: Solver) -> float:
     slack = SAME_TIME * max(abs(target), abs(v[chosen + START])) if chosen else 0.0
     if not w.cycling:
         w.budget = w.max_steps
-    is_due = soonest < target - slack if w.holding else soonest <= target + slack
-    w.due, w.due_edge = chosen if is_due else 0, edge
+    w.due, w.due_edge = chosen if soonest <= target + slack else 0, edge
     return soonest if soonest < target - slack else target
 
 
@@ -124,7 +123,7 @@ def _next_leg(w: Solver) -> float:
 def advance_to_step(w: Solver) -> int:
     """Go on towards the `goal`, and give 1 where a step must be taken.
 
-    A dose that falls due at the very time of the goal is given, unless the solver is `holding`.
+    A dose that falls due at the very time of the goal is given.
     """
     while not w.status:
         if not w.integrating:
@@ -132,6 +131,7 @@ def advance_to_step(w: Solver) -> int:
         if w.integrating and propose_step(w):
             return 1
         w.integrating = 0
+        note_goal(w)
         if w.status or not w.due:
             note_arrival(w)
             break

@@ -8,7 +8,7 @@ piecewise inputs and state-triggered events alike.
 
 from heldout.ode import layout
 from heldout.ode.layout import NOW, Status
-from heldout.ode.runtime.gathering import note_arrival, note_jump
+from heldout.ode.runtime.gathering import note_arrival, note_goal, note_jump
 from heldout.ode.runtime.memory import Solver, doubles, event_at, native
 from heldout.ode.runtime.onsets import slopes_at_jump
 from heldout.ode.runtime.pending import cancel, schedule, set_alarm, take_soonest
@@ -213,6 +213,7 @@ def cross(w: Solver) -> None:
 
     The slopes' slots hold the slopes on arrival.
     """
+    note_goal(w)
     if w.moving_chunks:
         v = doubles(w.v)
         trust_slopes(w)

@@ -55,7 +55,7 @@ SOLVER = np.dtype(
                 "crossing",
                 "cause",
                 "watching",
-                "holding",
+                "awaited",
             ),
             # Where its job stands, while it waits for a step.
             *("busy", "member", "group", "instruction", "advancing", "integrating"),

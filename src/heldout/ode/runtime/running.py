@@ -102,7 +102,7 @@ def _settle_once(w: Solver, hold_time: bool, shared: bool) -> None:
 @native
 def _start_member(w: Solver) -> None:
     v, individual = doubles(w.v), individual_at(w.individuals, w.member)
-    w.instruction, w.advancing, w.holding = individual.first, 0, 0
+    w.instruction, w.advancing, w.awaited = individual.first, 0, 0
     w.chunks = individual.chunks if w.width else 0
     w.moving_chunks = individual.moving_chunks if w.width else 0
     w.status = w.steps = w.first_dose = w.n_doses = w.watching = 0
@@ -120,8 +120,10 @@ def _start_member(w: Solver) -> None:
 
 @native
 def _is_keep_next(w: Solver) -> bool:
+    """Whether the next instruction takes a value that must precede the dose that is due."""
+    step = instruction_at(w.actions, w.instruction)
     more = w.instruction < individual_at(w.individuals, w.member).last
-    return more and instruction_at(w.actions, w.instruction).action == Action.KEEP
+    return more and step.action == Action.KEEP and step.count != 0
 
 
 @native
@@ -134,15 +136,15 @@ def _execute(w: Solver, step: Any, shared: bool) -> None:
         _observe(w, step.index, step.target)
     elif action == Action.SET or action == Action.READ:
         _set(w, step, w.member)
-    elif action == Action.ADVANCE or action == Action.DOSE or action == Action.KEEP:
+    elif action == Action.ADVANCE:
+        w.goal, w.advancing, w.awaited = step.time, 1, step.target
+    elif action == Action.DOSE or (action == Action.KEEP and step.count):
         if action == Action.DOSE:
             dose(w, step)
-        elif action == Action.KEEP:
-            keep_window(w, action, step.index, step.target, 0)
-        w.goal, w.advancing = step.time if action == Action.ADVANCE else w.now, 1
-        if w.n_quantities:
-            w.holding = _is_keep_next(w)
-    elif action >= Action.OPEN:
+        else:
+            keep_window(w, action, step.index, step.target, step.count)
+        w.goal, w.advancing = w.now, not (w.n_quantities and _is_keep_next(w))
+    elif action >= Action.KEEP:
         keep_window(w, action, step.index, step.target, step.count)
     elif action == Action.RESET:
         set_time(w, step.time)
@@ -203,7 +205,7 @@ def run_to_step(w: Solver) -> int:
     while True:
         if w.advancing and advance_to_step(w):
             return 1
-        w.advancing = w.holding = 0
+        w.advancing = 0
         individual = individual_at(w.individuals, w.member)
         if w.instruction < individual.last and not w.status:
             w.instruction += 1

@@ -7,10 +7,10 @@ interval is halved until that either rules out anything of interest or locates i
 import math
 
 from heldout.ode import layout
-from heldout.ode.layout import LOOK, Over
+from heldout.ode.layout import ABOVE, LOOK, SPEED, Over
 from heldout.ode.runtime.control import EPSILON, may_step, set_time
 from heldout.ode.runtime.exact import propagate_by
-from heldout.ode.runtime.gathering import ABOVE, SPEED, note_arrival
+from heldout.ode.runtime.gathering import note_arrival, peak_so_far
 from heldout.ode.runtime.memory import Solver, doubles, native, quantity_at
 from heldout.ode.runtime.separate import separate
 from heldout.ode.runtime.slots import call, copy
@@ -37,7 +37,7 @@ def is_eventful(w: Solver) -> bool:
             w.bounds + 2 * q + 1,
         )
         if v[quantity.status] and quantity.over == Over.PEAK:
-            eventful |= v[highest] > v[quantity.running]
+            eventful |= v[highest] > peak_so_far(w, quantity)
         elif v[quantity.status]:
             eventful |= v[lowest] <= 0.0 if v[quantity.status + ABOVE] else v[highest] > 0.0
     return eventful
@@ -107,7 +107,7 @@ def _examine(w: Solver, q: int, h: float, exact: int, narrowest: int) -> float:
     low, high = w.looks + LOOK * q, w.looks + LOOK * (q + w.n_watched)
     is_peak, tolerance = quantity.over == Over.PEAK, min(v[high + 3], v[low + 3])
     sign = -1.0 if v[quantity.status + ABOVE] else 1.0
-    bar = v[quantity.running] + _HIGHER * tolerance if is_peak else _ACROSS * tolerance
+    bar = peak_so_far(w, quantity) + _HIGHER * tolerance if is_peak else _ACROSS * tolerance
     first, last = sign * v[low], sign * v[high]
     if not is_peak and first >= bar:
         bar = _ACROSS * v[low + 3]
@@ -180,7 +180,7 @@ def _note_start(w: Solver) -> None:
     for q in range(w.n_watched):
         quantity, look = quantity_at(w.quantities, q), w.looks + LOOK * q
         if v[quantity.status] and quantity.over == Over.PEAK:
-            wanted |= v[look + 1] <= 0.0 and v[look] > v[quantity.running]
+            wanted |= v[look + 1] <= 0.0 and v[look] > peak_so_far(w, quantity)
         elif v[quantity.status]:
             wanted |= (v[look] > 0.0) != (v[quantity.status + ABOVE] != 0.0)
     if wanted:
