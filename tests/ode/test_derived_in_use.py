@@ -61,6 +61,27 @@ def test_a_fit_simulates_other_windows():
         fit.simulate(table, since=3)
 
 
+@pytest.mark.filterwarnings("ignore:Outside")
+@pytest.mark.parametrize(("hour", "shift"), [(1, 0), (60, 0), (1, 2)])
+def test_a_fit_simulates_the_last_interval_on_the_tables_own_clock(hour, shift):
+    def levels(design):
+        table = design.drop(columns="from", errors="ignore").eval(f"time = {hour} * time + {shift}")
+        k = pm.LogNormal("k", np.log(0.1), 1) / hour
+        return model(BOLUS).predict(table.assign(ii=hour * table.ii), "central", {"k": k})
+
+    rates = np.array([0.01, 0.02, 0.03, 0.04])
+    fit = exact_fit(study_of_areas(), {"levels": levels}, {"levels": {"k_log__": np.log(rates)}})
+    table = ho.regimen([168], 100, "central", every=24, doses=8).assign(**{"from": 144})
+    top = 100 * np.expm1(-168 * rates) / np.expm1(-24 * rates)
+    for since in (144, "from"):
+        if shift:
+            with pytest.raises(ho.DataError, match="changes the times"):
+                fit.simulate(table, output="peak(central)", since=since)
+        else:
+            found = fit.simulate(table, output=f"peak(central) + auc(central)/{hour}", since=since)
+            assert_allclose(found[:, 1], top + area(top, rates, 0, 24), rtol=1e-5)
+
+
 @pytest.mark.parametrize("text", [BOLUS, STEPPED], ids=["exact", "stepped"])
 def test_the_mean_over_virtual_patients(text):
     patients, weights = pd.DataFrame({"k": np.linspace(0.1, 0.5, 9)}), np.arange(1.0, 10)
