@@ -269,9 +269,8 @@ def test_no_value_between_two_jumps_at_one_time_counts(text, rows, volume):
 @DECAYS
 def test_an_end_stays_put_when_a_lagged_dose_lands_on_it(text):
     """Each of these is smooth in the lag, although the solver follows the dose's own time."""
-    table = events(dose(0, 100, "A", ii=24, addl=1), {"time": 26, "from": 2}, 30).fillna(
-        {"from": 26}
-    )
+    samples = {"time": 26, "from": 2}, {"time": 30, "from": 26}
+    table = events(dose(0, 100, "A", ii=24, addl=1), *samples)
     options = {"routes": {"A": ho.Route("A", lag="lag")}, "since": "from"}
     for output in ("peak(E)", "change(E) + trough(E)"):
         more = "; E' = F; F' = A; E = 0; F = 0"

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from functools import partial
 
 from heldout.ode import layout, rodas5p
+from heldout.ode.codegen.blocks import DIFFERENTIATED, Assignments
 from heldout.ode.codegen.elimination import Elimination
-from heldout.ode.codegen.equations import DIFFERENTIATED, Assignments, Equations
+from heldout.ode.codegen.equations import Equations
 from heldout.ode.codegen.expressions import SETTING, Expressions
 from heldout.ode.codegen.ir import (
     ONE,

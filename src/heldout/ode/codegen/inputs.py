@@ -5,8 +5,10 @@ A state with a constant rate, such as the time since a dose, is a clock and coun
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 from heldout.ode import layout
+from heldout.ode.codegen.blocks import Assignments, Blocks
 from heldout.ode.codegen.expressions import ELAPSED, MOVING, SETTING, TIME, Expressions
 from heldout.ode.codegen.intervals import Intervals
 
@@ -127,3 +129,47 @@ class Inputs:
             for term, speeds in zip(terms, g.derivatives(terms, seeds), strict=True)
             if speeds.keys() == {_BY_TIME} and not g.kinds[speeds[_BY_TIME]] & (TIME | MOVING)
         }
+
+
+class Timed(NamedTuple):
+    rhs: list[int]  # ready for the inputs' onsets
+    has_inputs: bool
+    onsets: int  # their first slot
+    n_onsets: int
+
+
+def add_inputs(model: Blocks, switches: Sequence[int], rhs: list[int]) -> Timed:
+    """The kernels for inputs that depend on time."""
+    g = model.graph
+    ends, tolerances = (
+        [g.load(first + i, SETTING) for i in range(model.n)]
+        for first in (model.proposal, model.tolerances)
+    )
+    inputs = Inputs(g, model.time, model.y, rhs, ends)
+    unseen = inputs.unseen(switches, tolerances)
+    has_inputs = unseen != g.zero
+    if has_inputs:
+        model.fill(layout.UNSEEN, layout.RESULT, [unseen], differentiated=False)
+    lines = inputs.onsets()
+    onsets = model.reserve(len(lines))
+    if not lines:
+        return Timed(rhs, has_inputs, onsets, 0)
+
+    h = g.load(layout.STEP, SETTING)
+    moved = [(g.data[y], g.add(y, g.mul(h, rate))) for y, rate in inputs.clocks.items()]
+    model.blocks[layout.MOVE_CLOCKS] = Assignments(moved, differentiated=False)
+    rounding = g.mul(g.const(layout.ONSET_ROUNDING), g.apply("fabs", model.time))
+    rounding = g.add(rounding, g.const(1e-290))  # `time > 0` turns at 1e-300
+    flags, wait = [], g.zero
+    for line, speed in lines.items():
+        until = g.neg(g.div(line, speed))
+        flags.append(g.less(g.apply("fabs", until), rounding))
+        wait = g.select(flags[-1], until, wait)
+    totals = [(layout.RESULT, g.add(*flags)), (layout.EVENT_TIME, wait)]
+    model.blocks[layout.ONSETS] = Assignments([*enumerate(flags, onsets), *totals])
+
+    changes = {model.time: g.add(model.time, g.load(layout.ORIGIN, SETTING))}
+    for slot, (line, speed) in enumerate(lines.items(), onsets):
+        usual = g.replace([line], changes)[0]
+        changes[line] = g.select(g.load(slot, SETTING), g.mul(speed, model.time), usual)
+    return Timed(g.replace(rhs, changes), has_inputs, onsets, len(lines))

@@ -9,8 +9,9 @@ from heldout.ode import layout
 from heldout.ode.codegen import machine
 from heldout.ode.codegen.abreast import side_by_side
 from heldout.ode.codegen.adjoint import write_block_adjoint, write_step_adjoint
+from heldout.ode.codegen.blocks import DIFFERENTIATED, Assignments
 from heldout.ode.codegen.elimination import Elimination
-from heldout.ode.codegen.equations import DIFFERENTIATED, Assignments, Equations
+from heldout.ode.codegen.equations import Equations
 from heldout.ode.codegen.exponential import add_exponential
 from heldout.ode.codegen.expressions import Expressions
 from heldout.ode.codegen.ir import SCALAR, VECTOR, Areas, Function, Linearisation, Module, Values

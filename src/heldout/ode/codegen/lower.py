@@ -49,6 +49,11 @@ class Lowering:
     ) -> None:
         self.graph, self._derived, self._switch = graph, derived, switch
         self._done: dict[sp.Basic, int] = dict(symbols)
+        self._symbols = symbols
+
+    def knowing(self, more: Mapping[sp.Symbol, int]) -> "Lowering":
+        """A fresh one with further symbols."""
+        return Lowering(self.graph, {**self._symbols, **more}, self._derived, self._switch)
 
     def __call__(self, expression: sp.Basic) -> int:
         node = self._done.get(expression)
