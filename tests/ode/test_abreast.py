@@ -32,7 +32,7 @@ CASES = {
 @pytest.mark.parametrize("tape_budget", [10**6, 1], ids=["tape kept", "solved again"])
 def test_values_steps_and_gradients_are_the_same_to_the_last_bit(case, tape_budget, monkeypatch):
     text, rows, names, options = CASES[case]
-    output = ho.ODEModel.from_antimony(text).states[0]
+    output = " + ".join(ho.ODEModel.from_antimony(text).states)
     solver = problem(text, events(*rows), output, names, **options)
     solver.tape_budget = tape_budget
     x = np.random.default_rng(1).lognormal(0, 0.5, (21, 2))

@@ -72,8 +72,9 @@ def test_random_networks(seed, n, looped, monkeypatch):
     assert solver.uses_adjoint
 
 
-def test_few_inputs_or_a_linear_model_go_by_tangents():
-    assert not problem(SATURABLE, dosed(), "central", ["CL", "KA"]).uses_adjoint
+def test_a_linear_model_or_inputs_that_move_no_state_go_by_tangents():
+    assert problem(SATURABLE, dosed(), "central", ["CL", "KA"]).uses_adjoint
+    assert not problem(SATURABLE + "; a = 1", dosed(), "a * central", ["a"]).uses_adjoint
     assert not problem(ORAL, dosed(range(1, 9)), "central", ["CL", "KA"]).uses_adjoint
     assert problem(SATURABLE, dosed(range(1, 9)), "central", ["CL", "KA"]).uses_adjoint
 

@@ -40,7 +40,7 @@ def test_only_the_failed_individual_is_nan(gradient):
     ("text", "table", "options", "cause"),
     [
         ("x' = x; x = 1", [1000], {}, "not finite"),
-        ("x' = -1; y' = sqrt(x); x = 1; y = 0", [2], {}, "time 1: .*not finite"),
+        ("y' = -1; x' = sqrt(y); y = 1; x = 0", [2], {}, "time 1: .*not finite"),
         ("x' = -x; x = ln(a); a = -1", [0], {}, "not finite"),
         ("x' = y; y' = -x^3; x = 1; y = 0", [1e4], {"max_steps": 500}, "step limit"),
         ("x' = piecewise(-1, x > 0, 1); x = 1", [2], {"max_steps": 500}, "step limit"),

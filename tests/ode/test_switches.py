@@ -174,3 +174,22 @@ def test_a_state_that_creeps_off_its_threshold_triggers_once():
     text = "P' = (1 + 10 * P^2) / (100 + P^2) - 0.49 * P; P = 12.03; n = 0; at P > 12.03: n = n + 1"
     for rate in np.linspace(0.4915, 0.49191, 12):
         assert simulate(text.replace("0.49", "k") + "; k = 0", [1], "n", {"k": rate}) == 1
+
+
+@pytest.mark.parametrize(
+    ("condition", "share"),
+    [
+        ("x > 0.999", np.arccos(0.999) / np.pi),
+        ("x * y > 0.499", np.arccos(0.998) / np.pi),
+        (
+            "(x + 2)^1.5 / (1 + (x + 2)^1.5) < 0.5001",
+            np.arccos(2 - (5001 / 4999) ** (2 / 3)) / np.pi,
+        ),
+        ("floor(x + 1.001) > 1", np.arccos(0.999) / np.pi),
+        ("x + sin(time) > 1.998", np.arccos(0.999) / np.pi),
+    ],
+)
+def test_bounds_on_a_step_never_hide_a_brief_crossing(condition, share):
+    text = f"x' = y; y' = -x; x = 0; y = 1; spent' = piecewise(1, {condition}, 0); spent = 0"
+    found = problem(text, [20 * np.pi], "spent", [], rtol=1e-6).solve().values
+    np.testing.assert_allclose(found, 20 * np.pi * share, rtol=0.02)

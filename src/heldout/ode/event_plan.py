@@ -85,7 +85,8 @@ class Formulas:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Formulas) and self._key() == other._key()
 
-    def _expressions(self) -> list[sp.Basic]:
+    def expressions(self) -> list[sp.Basic]:
+        """All but those of the system."""
         found = [*self.outputs, *(e for pairs in self.assignments for pair in pairs for e in pair)]
         found += [e for over, *own in self.quantities for e in (sp.Integer(over), *own)]
         return found + [sp.nan if e is None else e for route in self.routes for e in route[1:5]]
@@ -93,7 +94,7 @@ class Formulas:
     @cached_property
     def parameters(self) -> tuple[sp.Symbol, ...]:
         known = {TIME, *self.system.states, *self.system.parameters, *self.system.dosing_rates}
-        further = symbols_in(self._expressions()) - known
+        further = symbols_in(self.expressions()) - known
         return (*self.system.parameters, *sorted(further, key=str))
 
     @cached_property
@@ -102,7 +103,7 @@ class Formulas:
 
     @cached_property
     def digest(self) -> str:
-        own = {str(i): e for i, e in enumerate(self._expressions())}
+        own = {str(i): e for i, e in enumerate(self.expressions())}
         shape = [*map(len, self.assignments)], [route.state for route in self.routes]
         system = replace(self.system, definitions=own)
         # What doses add to the rate of a state that nothing infuses is no part of the plan.

@@ -57,8 +57,9 @@ SOUND, GROWING, UNSTABLE = 0.0, 1.0, 2.0
     LOOK_AT_ENDS,
     LOOK_WITHIN,
     LOOK_NOW,
+    CLEARANCE,
     FIXED_KERNELS,
-) = range(24)
+) = range(25)
 
 LOOK = 4  # slots: a watched expression's value, its first two derivatives, and its tolerance
 NO_REGISTER = -1

@@ -118,18 +118,22 @@ class Linked:
             steps[name] = actions[name]
         steps["lane"] = -1
         slots = model.parameters + np.arange(len(self._defaults))
+        formulas = self._plan.formulas
+        places = [self._compiled.places.get(i, -1) for i in range(len(formulas.system.states))]
         for action, field, numbers in (
             (Action.SET, "index", slots),
             (Action.READ, "index", slots),
             (Action.ASSIGN, "index", model.assignments),
             (Action.OBSERVE, "index", model.outputs),
-            (Action.TURN_OFF, "state", range(model.n)),
-            (Action.TURN_ON, "state", range(model.n)),
+            (Action.TURN_OFF, "state", places),
+            (Action.TURN_ON, "state", places),
             (Action.DOSE, "index", model.routes),
-            (Action.DOSE, "state", [route.state for route in self._plan.formulas.routes]),
+            (Action.DOSE, "state", [places[route.state] for route in formulas.routes]),
         ):
             chosen = actions["action"] == action
             steps[field][chosen] = np.asarray(numbers, np.int64)[actions["index"][chosen]]
+        # A state that was left out is never off.
+        steps["action"][steps["state"] < 0] = Action.REFRESH
         return steps
 
     def _assign_lanes(self, steps: np.ndarray) -> _Lanes:
@@ -183,9 +187,9 @@ class Linked:
         return self._compiled.steps_abreast
 
     @property
-    def searches_steps(self) -> bool:
-        """Whether each step is searched for a state's threshold, which no lanes share."""
-        return not self._compiled.equations.scheduled
+    def is_linear(self) -> bool:
+        """Whether the matrix exponential takes the place of steps."""
+        return self._compiled.level_size > 0
 
     def goes_abreast(self, strategy: Strategy, draws: int) -> bool:
         """Whether to step abreast for so many draws, which count as solved from now on."""

@@ -74,9 +74,8 @@ _WORTH_A_THREAD = 5e-4  # seconds; waking one and waiting for it takes a fifth o
 _WORTH_LISTENING = 0.02  # seconds; listening for Ctrl-C costs as much as a small solve
 
 # What a gradient costs, in plain solves taken one at a time: for each eight tangents, and by the
-# adjoint. That can step abreast, across the draws of a batch and more surely across individuals.
-_COST_OF_A_CHUNK = 1.1
-_COST_OF_ADJOINT, _COST_WITH_DRAWS_ABREAST, _COST_WITH_INDIVIDUALS_ABREAST = 3.5, 3.0, 1.5
+# adjoint. In steps, tangents cost more and shorten the steps, and only the adjoint can go abreast.
+_COSTS_IF_LINEAR, _COSTS_IN_STEPS, _COSTS_ABREAST = (1.1, 3.5), (2.0, 2.8), (2.0, 1.5)
 
 # Doubles of tape that a solve keeps over all its draws. An allocator reuses a block of the least
 # size. The most for each state or individual holds some thousands of steps in each of four draws.
@@ -222,11 +221,11 @@ class ODEProblem:
 
     @cached_property
     def _costs(self) -> dict[Strategy, float]:
-        chunks, adjoint = self.linked.individuals["moving_chunks"], _COST_OF_ADJOINT
-        if self.linked.can_step_abreast and not self.linked.searches_steps:
-            many = self.linked.n_groups >= FEWEST_JOBS_ABREAST
-            adjoint = _COST_WITH_INDIVIDUALS_ABREAST if many else _COST_WITH_DRAWS_ABREAST
-        forward = 1 + _COST_OF_A_CHUNK * float(chunks.sum()) / max(len(chunks), 1)
+        linked, chunks = self.linked, self.linked.individuals["moving_chunks"]
+        each, adjoint = _COSTS_IF_LINEAR if linked.is_linear else _COSTS_IN_STEPS
+        if linked.can_step_abreast and linked.n_groups >= FEWEST_JOBS_ABREAST:
+            each, adjoint = _COSTS_ABREAST
+        forward = 1 + each * float(chunks.sum()) / max(len(chunks), 1)
         return {Strategy.FORWARD: forward, Strategy.ADJOINT: adjoint}
 
     @cached_property

@@ -34,9 +34,9 @@ class Likelihood:
 
     def residuals(self, f: np.ndarray, sigma: np.ndarray) -> np.ndarray:
         """``(y - f) / sigma``, with y and f on the scale of the noise."""
-        undefined = ~(sigma > 0) | (self.log & ~(f > 0))
-        if undefined.any():
-            i = int(undefined.argmax())
+        defined = np.minimum(sigma, f, out=sigma.copy(), where=self.log) > 0
+        if np.count_nonzero(defined) < len(f):
+            i = int(defined.argmin())
             raise DataError(
                 f"The likelihood of {self.rows[i].describe()} is "
                 f"undefined: the simulation is {f[i]:g} and the noise scale {sigma[i]:g}.\n"

@@ -165,7 +165,7 @@ class Machine:
         """The cost of the last gradient, in operands. It does not depend on the machine."""
         total = len(self.program.operands)
         for problem, steps in zip(self.program.solvers, self.solver_steps(), strict=True):
-            states = len(problem.plan.formulas.system.state_names)
+            states = problem.linked.n_states
             total += int(_OPERANDS_PER_SOLVER_STEP * steps.sum() * states * problem.gradient_cost)
         return total
 

@@ -11,6 +11,7 @@ from functools import partial
 
 from heldout.ode import layout, rodas5p
 from heldout.ode.codegen.blocks import DIFFERENTIATED, Assignments
+from heldout.ode.codegen.calls import ARRAYS, LibraryCalls
 from heldout.ode.codegen.elimination import Elimination
 from heldout.ode.codegen.equations import Equations
 from heldout.ode.codegen.expressions import SETTING, Expressions
@@ -19,7 +20,6 @@ from heldout.ode.codegen.ir import (
     SCALAR,
     ZERO,
     Areas,
-    Function,
     Module,
     Values,
     pointers,
@@ -35,10 +35,8 @@ def _weighted(graph: Expressions, roots: list[int]) -> list[tuple[int, int]]:
     return [(root, graph.load(_FIRST_WEIGHT - i, SETTING)) for i, root in enumerate(roots)]
 
 
-def _values(
-    code: Function, graph: Expressions, weight: Callable[[int], str], load: Callable[[int], str]
-) -> Values:
-    return Values(code, graph, lambda s: weight(_FIRST_WEIGHT - s) if s < 0 else load(s))
+def _reader(weight: Callable[[int], str], load: Callable[[int], str]) -> Callable[[int], str]:
+    return lambda slot: weight(_FIRST_WEIGHT - slot) if slot < 0 else load(slot)
 
 
 def write_block_adjoint(
@@ -55,7 +53,8 @@ def write_block_adjoint(
         weights = [code.load(block.base(code, "%T", slot), slot) for slot in assigned]
         for slot in assigned:
             code.store(ZERO, block.base(code, "%T", slot), slot)
-        value = _values(code, graph, weights.__getitem__, lambda s: code.load("%V", places[s]))
+        load = _reader(weights.__getitem__, lambda slot: code.load("%V", places[slot]))
+        value = Values(code, graph, load)
         for slot, node in adjoints.items():
             code.increase(value(node), block.base(code, "%T", slot), slot)
     return kept
@@ -73,14 +72,16 @@ def _entries(model: Equations, graph: Expressions) -> dict[int, list[tuple[int, 
     return uses
 
 
-def _write_stage(module: Module, model: Equations, graph: Expressions, lu: Elimination) -> None:
+def _write_stage(
+    module: Module, model: Equations, graph: Expressions, lu: Elimination, calls: LibraryCalls
+) -> None:
     """From the adjoint of a stage's k to those of its right-hand side and all that this reads."""
     adjoints = graph.adjoints(_weighted(graph, model.rhs), VARYING)
-    arrays = pointers("V", "T", "u", "k", "lu", "by_k", "by_r", "by_u", "by_J")
+    arrays = pointers("V", "T", "u", "k", "lu", "by_k", "by_r", "by_u", "by_J", *ARRAYS)
     with module.function("stage", f"{arrays}, double %t, double %hd") as code:
         lu.solve(code, lambda i: code.load("%by_k", i), "%lu", "%by_r", SCALAR, transposed=True)
         load = stage_reader(code, model, "%u", "%V", SCALAR)
-        value = _values(code, graph, lambda i: code.load("%by_r", i), load)
+        value = calls.values(code, _reader(partial(code.load, "%by_r"), load))
         for i in range(model.n):
             code.store(value(adjoints.pop(model.states + i, graph.zero)), "%by_u", i)
         for slot, node in adjoints.items():
@@ -100,9 +101,10 @@ def write_step_adjoint(
     n, entries = model.n, list(_entries(model, graph))
     sizes = {"by_k": n, "by_r": STAGES * n, "by_u": STAGES * n, "by_J": len(entries)}
     areas = Areas(sizes, step.size)
-    _write_stage(module, model, graph, lu)
-    with module.function("jacobian", pointers("V", "T", "by_J")) as code:
-        value = _values(code, graph, partial(code.load, "%by_J"), partial(code.load, "%V"))
+    calls = LibraryCalls(model, graph)
+    _write_stage(module, model, graph, lu, calls)
+    with module.function("jacobian", pointers("V", "T", "by_J", *ARRAYS)) as code:
+        value = calls.values(code, _reader(partial(code.load, "%by_J"), partial(code.load, "%V")))
         for slot, node in graph.adjoints(_weighted(graph, entries), VARYING).items():
             code.increase(value(node), "%T", slot)
 
@@ -123,8 +125,9 @@ def write_step_adjoint(
                 code.store(total or ZERO, code.at(by_k, i), 0, kind)
             left = [step(code, "u", stage * n), step(code, "k", stage * n), step(code, "lu")]
             times = [stage_time(code, stage), time_weight(code, rodas5p.D[stage])]
-            code.call("stage", ["%V", "%T", *left, by_k, by_r[stage], by_u[stage], by_j], times)
+            own = [by_k, by_r[stage], by_u[stage], by_j]
+            code.call("stage", ["%V", "%T", *left, *own, *calls.arrays(code, step, stage)], times)
         with code.loop(0, n) as i:
             code.increase(code.weighted_sum([(1, x) for x in by_u], i, SCALAR) or ZERO, end, i)
-        code.call("jacobian", ["%V", "%T", by_j])
+        code.call("jacobian", ["%V", "%T", by_j, *calls.arrays(code, step, 0)])
     return areas

@@ -65,7 +65,7 @@ class Inputs:
         h, rtol = g.load(layout.STEP, SETTING), g.load(layout.RTOL, SETTING)
         # A corner at either end is not within the step, whichever way its time was rounded.
         margin = g.mul(g.const(_ROUNDING), g.add(g.apply("fabs", self._time), h))
-        bounds = Intervals(g, self._elapsed, margin, g.sub(h, margin))
+        bounds = Intervals(g, {self._elapsed: (margin, g.sub(h, margin))})
         risks = []
         for slope, end, atol in zip(roots, self._ends, tolerances, strict=False):
             if (hidden := bounds(slope).hidden) != g.zero:

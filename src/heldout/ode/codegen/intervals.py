@@ -1,4 +1,4 @@
-"""Interval arithmetic on graph nodes: what a formula can do while one variable runs over a range.
+"""Interval arithmetic on graph nodes: what a formula can do while variables run over ranges.
 
 A formula is smooth over the range if each function in it is: an exponent changes by little, a
 divisor keeps its distance from zero, and so on. A few samples then show all that it does. What a
@@ -6,6 +6,7 @@ function adds where it is not smooth is carried along as `hidden`, to weigh agai
 """
 
 import math
+from collections.abc import Mapping
 from functools import reduce
 from typing import NamedTuple
 
@@ -35,9 +36,9 @@ class Bounds(NamedTuple):
 class Intervals:
     """Bounds nodes, each once. A condition is bounded by 0 and 1 while it is undecided."""
 
-    def __init__(self, graph: Expressions, variable: int, low: int, high: int) -> None:
-        self._graph, self._kind = graph, graph.kinds[variable]
-        self._done = {variable: Bounds(low, high, graph.zero)}
+    def __init__(self, graph: Expressions, ranges: Mapping[int, tuple[int, int]]) -> None:
+        self._graph, self._kind = graph, sum({graph.kinds[variable] for variable in ranges})
+        self._done = {variable: Bounds(*ends, graph.zero) for variable, ends in ranges.items()}
 
     def __call__(self, root: int) -> Bounds:
         g = self._graph
@@ -146,7 +147,8 @@ class Intervals:
         g = self._graph
         ends = [g.apply("pow", end, exponent) for end in x[:2]]
         crosses = g.mul(g.less(x.low, g.zero), g.less(g.zero, x.high))
-        result = self._hull(*ends, g.select(crosses, g.apply("pow", g.zero, exponent), ends[0]))
+        at_zero = g.select(g.less(exponent, g.zero), g.const(math.inf), g.equal(exponent, g.zero))
+        result = self._hull(*ends, g.select(crosses, at_zero, ends[0]))
         smooth = self._narrow(x, self._smallest(x))
         return self._through(x, result, g.mul(smooth, self._grows_slowly(result)))
 

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from heldout.ode.codegen.expressions import Expressions, Term
+from heldout.ode.codegen.expressions import FLAT, Expressions, Term
 from heldout.ode.layout import LANES
 
 SCALAR, VECTOR = "double", f"<{LANES} x double>"
@@ -23,6 +23,10 @@ def literal(value: float) -> str:
 
 
 ZERO, ONE = literal(0), literal(1)
+
+
+def is_library_call(op: str) -> bool:
+    return op not in {*FLAT, *_INTRINSICS, "add", "mul", "div", "neg", "select", "scale"}
 
 
 class Module:
@@ -207,11 +211,17 @@ class Areas:
 
 
 class Values:
-    """Evaluates nodes, each once. `load` reads a slot."""
+    """Evaluates nodes, each once, unless they are `known`. `load` reads a slot."""
 
-    def __init__(self, code: Function, graph: Expressions, load: Callable[[int], str]) -> None:
+    def __init__(
+        self,
+        code: Function,
+        graph: Expressions,
+        load: Callable[[int], str],
+        known: Mapping[int, str] = {},
+    ) -> None:
         self._code, self._graph, self._load = code, graph, load
-        self._done: dict[int, str] = {}
+        self._done = dict(known)
 
     def __call__(self, root: int) -> str:
         for node in self._graph.order([root], self._done):

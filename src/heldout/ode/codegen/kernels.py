@@ -10,6 +10,8 @@ from heldout.ode.codegen import machine
 from heldout.ode.codegen.abreast import side_by_side
 from heldout.ode.codegen.adjoint import write_block_adjoint, write_step_adjoint
 from heldout.ode.codegen.blocks import DIFFERENTIATED, Assignments
+from heldout.ode.codegen.clearance import add_clearance
+from heldout.ode.codegen.elementary import with_definitions
 from heldout.ode.codegen.elimination import Elimination
 from heldout.ode.codegen.equations import Equations
 from heldout.ode.codegen.exponential import add_exponential
@@ -17,6 +19,7 @@ from heldout.ode.codegen.expressions import Expressions
 from heldout.ode.codegen.ir import SCALAR, VECTOR, Areas, Function, Linearisation, Module, Values
 from heldout.ode.codegen.rosenbrock import Rosenbrock, step_slots
 from heldout.ode.event_plan import Formulas
+from heldout.ode.pruning import pruned
 
 _MOST_ABREAST = 200  # states; eight larger steps would not fit the processor's cache
 
@@ -45,7 +48,7 @@ def _load(module: Module, count: int) -> tuple[object, np.ndarray]:
     with module.function("nothing"):
         pass
     names = [f"kernel{k}" if f"kernel{k}" in module.names else "nothing" for k in range(count)]
-    engine = machine.load(module.text())
+    engine = machine.load(with_definitions(module.text(), SCALAR))
     return engine, np.array([*map(engine.get_function_address, names)], np.int64)
 
 
@@ -81,16 +84,18 @@ class StepAbreast:
     """The address of the step, or of its adjoint, for `LANES` solves at once."""
 
     def __init__(self, module: Module) -> None:
-        self._engine = machine.load(side_by_side(module.text()))
+        self._engine = machine.load(with_definitions(side_by_side(module.text()), VECTOR))
         self.address = self._engine.get_function_address(f"kernel{layout.ROSENBROCK}")
 
 
 class Compiled:
-    """One set of formulas, lowered, with its kernels."""
+    """One set of formulas, lowered, with its kernels. `places` are those of the states it keeps."""
 
     def __init__(self, formulas: Formulas, turned_off: frozenset[int]) -> None:
-        self.equations = Equations(formulas, turned_off)
+        formulas, self.places = pruned(formulas, turned_off)
+        self.equations = Equations(formulas, frozenset(self.places[i] for i in turned_off))
         self.level_size = add_exponential(self.equations)
+        add_clearance(self.equations)
         self._nodes = len(self.equations.graph.ops)
         self._kernels: dict[bool, Kernels] = {}
         self._adjoint: AdjointKernels | None = None

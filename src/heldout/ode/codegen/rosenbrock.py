@@ -6,9 +6,11 @@ them. With ``W = I / (gamma h) - J``, differentiating ``W k = r`` gives ``W dk =
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 
 from heldout.ode import layout, rodas5p
+from heldout.ode.codegen.calls import ARRAYS, LibraryCalls
 from heldout.ode.codegen.elimination import Elimination
 from heldout.ode.codegen.equations import Equations
 from heldout.ode.codegen.expressions import INFUSION, PARAMETER, STATE, TIME
@@ -104,13 +106,15 @@ class Rosenbrock:
         varied = dict.fromkeys(x for x in slopes if x in self._step_tape.program.terms)
         self._varied = {node: place for place, node in enumerate(varied)}
 
-        sizes = {"k": stages * n, "u": stages * n, "lu": len(lu.place)}
+        self._calls = LibraryCalls(model, model.graph)
+        sizes = {"k": stages * n, "u": stages * n, "lu": len(lu.place)} | self._calls.sizes
         sizes |= dict.fromkeys(("r", "ft", "weight", "start", "correction"), n)
         sizes["tape"] = stages * len(self._stage_tape.places)
         sizes["step_tape"] = len(self._step_tape.places)
         vectors = {"dk": stages * n, "du": n, "dr": n, "dJ": len(varied)} if gradient else {}
         self.areas = Areas(sizes | {name: size * layout.LANES for name, size in vectors.items()})
 
+        self._calls.write(module, lambda code: stage_reader(code, model, "%u", "%V", SCALAR))
         self._write_stage()
         self._write_step()
         self._write_damping()
@@ -138,9 +142,9 @@ class Rosenbrock:
 
     def _write_stage(self) -> None:
         model = self._model
-        arguments = pointers("V", "u", "r", "ft", "lu", "k", "tape") + ", double %t, double %hd"
-        with self._module.function("stage", arguments) as code:
-            value = Values(code, model.graph, stage_reader(code, model, "%u", "%V", SCALAR))
+        arrays = pointers("V", "u", "r", "ft", "lu", "k", "tape", *ARRAYS)
+        with self._module.function("stage", f"{arrays}, double %t, double %hd") as code:
+            value = self._calls.values(code, stage_reader(code, model, "%u", "%V", SCALAR))
 
             def right(i: int) -> str:
                 total = code.op("add", value(model.rhs[i]), code.load("%r", i))
@@ -152,8 +156,9 @@ class Rosenbrock:
 
     def _write_step(self) -> None:
         model, n = self._model, self._model.n
-        with self._module.function("factor", pointers("V", "lu", "ft", "row", "tape")) as code:
-            value = Values(code, model.graph, lambda slot: code.load("%V", slot))
+        arrays = pointers("V", "lu", "ft", "row", "tape", *ARRAYS)
+        with self._module.function("factor", arrays) as code:
+            value = self._calls.values(code, partial(code.load, "%V"))
             shift = code.op("div", literal(1 / rodas5p.GAMMA), code.load("%V", layout.STEP))
             self._lu.factor(
                 code,
@@ -168,15 +173,18 @@ class Rosenbrock:
 
         with self._module.function(f"kernel{layout.ROSENBROCK}") as code:
             ks, r, ft, lu = (self.areas(code, name) for name in ("k", "r", "ft", "lu"))
-            code.call("factor", ["%V", lu, ft, r, self.areas(code, "step_tape")])
-            inverse_h = code.op("div", literal(1), code.load("%V", layout.STEP))
             start = code.at("%V", model.states)
+            calls = self._calls.make(code, self.areas, 0, start, code.load("%V", layout.NOW))
+            code.call("factor", ["%V", lu, ft, r, self.areas(code, "step_tape"), *calls])
+            inverse_h = code.op("div", literal(1), code.load("%V", layout.STEP))
             for stage in range(rodas5p.STAGES):
                 k, u = (self.areas(code, name, stage * n) for name in "ku")
                 self._combine(code, stage, n, [start, ks, u, r], inverse_h)
                 tape = self.areas(code, "tape", stage * len(self._stage_tape.places))
                 numbers = [stage_time(code, stage), time_weight(code, rodas5p.D[stage])]
-                code.call("stage", ["%V", u, r, ft, lu, k, tape], numbers)
+                if stage:
+                    calls = self._calls.make(code, self.areas, stage, u, numbers[0])
+                code.call("stage", ["%V", u, r, ft, lu, k, tape, *calls], numbers)
 
             def tolerance(i: str, relative: str) -> str:
                 allowed = code.op("add", code.load(code.at("%V", model.tolerances), i), relative)
@@ -225,7 +233,9 @@ class Rosenbrock:
             ratio = code.op("add", ratio, code.op("sub", new, new, kind), kind)
             square = code.op("mul", ratio, ratio, kind)
             code.store(code.op("add", code.load(total, 0, kind), square, kind), total, 0, kind)
-        return code.plus(None, literal(1 / max(model.n, 1)), code.load(total, 0, kind), kind)
+        # A state with a constant rate has no error, and must not dilute the others'.
+        count = sum(bool(row) or i in model.time_slopes for i, row in enumerate(model.jacobian))
+        return code.plus(None, literal(1 / max(count, 1)), code.load(total, 0, kind), kind)
 
     def _write_damping(self) -> None:
         """Corrects estimated slopes s to ``s + (I - gamma h J)^-1 (f - s)``, after a step.
@@ -242,7 +252,8 @@ class Rosenbrock:
                 code.store(code.op("sub", ZERO, code.load(slopes, i)), r, i)
                 code.store(code.load(states, i), copy, i)
             numbers = [code.load("%V", layout.NOW), ZERO]
-            code.call("stage", ["%V", copy, r, ft, lu, u, tape], numbers)
+            calls = self._calls.make(code, self.areas, rodas5p.STAGES, copy, numbers[0])
+            code.call("stage", ["%V", copy, r, ft, lu, u, tape, *calls], numbers)
             shift = code.op("div", literal(1 / rodas5p.GAMMA), code.load("%V", layout.STEP))
             with code.loop(0, self._model.n) as i:
                 code.store(code.plus(code.load(slopes, i), shift, code.load(u, i)), slopes, i)

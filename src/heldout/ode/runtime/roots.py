@@ -52,10 +52,32 @@ def _next_probe(w: Solver, low: float, h: float, end: float, probes: int) -> flo
 
 
 @native
+def _bound_course(w: Solver, i: int) -> None:
+    """A state's interpolant lies among its Bernstein coefficients. `add_clearance` reads these."""
+    v, k = doubles(w.v), doubles(w.scratch)
+    a = b = c = 0.0
+    for stage in range(rodas5p.STAGES):
+        own = k[stage * w.n + i]
+        a, b, c = a + _DENSE[0][stage] * own, b + _DENSE[1][stage] * own, c + _DENSE[2][stage] * own
+    first, last = v[w.states + i], v[w.proposal + i]
+    early, late = first + 0.25 * (last - first + a), last + 0.25 * (first - last + a + b + c)
+    middle = 0.5 * (first + last) + (2 * a + b) * (1 / 6)
+    v[w.held + i] = min(min(first, last), min(min(early, late), middle))
+    v[w.slopes + i] = max(max(first, last), max(max(early, late), middle))
+
+
+@native
 def may_cross(w: Solver, end: float) -> bool:
     """Whether the step just tried needs a search. A switch at a known time shows at its end."""
-    if not (w.n_switches and w.scheduled):
-        return w.n_switches != 0
+    if not w.n_switches:
+        return False
+    if not w.scheduled:
+        v = doubles(w.v)
+        for j in range(w.n_probed):
+            _bound_course(w, integers(w.probed)[j])
+        v[layout.RESULT] = end if v[layout.CLOCK] else v[layout.NOW]
+        call(w, layout.CLEARANCE, 0)
+        return not v[layout.RESULT]
     start = w.now
     set_time(w, end)
     changed = switches_changed(w)
