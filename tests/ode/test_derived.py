@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import expm
 from scipy.optimize import brentq
 from support.ode_models import (
     ORAL,
@@ -244,6 +245,12 @@ def test_a_steady_interval_ends_before_whatever_follows_it(text, end):
     assert_five(text, table, lambda k, size: days(40, 41, k, size), values, routes=SIZED, since=0)
 
 
+def test_a_step_in_the_expression_itself_is_like_a_dose():
+    outputs = [f"{name}(piecewise(5, time >= 24, 1))" for name in ("peak", "trough", "change")]
+    table = events({"time": 24, "from": 0}, {"time": 48, "from": 24})
+    assert_allclose(model(ORAL).simulate(table, outputs, since="from"), [[1, 1, 0], [5, 5, 4]])
+
+
 @DECAYS
 def test_a_window_without_length(text):
     table = events(*EACH_DAY[:2], 24)
@@ -373,6 +380,45 @@ def test_what_rests_at_its_level_is_not_above_it(loss):
     start = (rates / 0.3) ** (0.5 if "^" in loss else 1)
     found = simulate(text, table, "time_above(E, baseline(E))", {"kin": rates, "E": start})
     assert_array_equal(found, 0)
+
+
+def test_linear_models_over_four_decades_of_rates_against_scipy():
+    """Two absorptions give two humps, and the rows cut the search into uneven pieces."""
+    text = """depot' = -a * depot; slow' = -b * slow; gut' = b * slow - b * gut; depot = 0; slow = 0
+    gut = 0; central' = a * depot + b * gut - (k + p) * central + q * tissue; central = 0
+    tissue' = p * central - q * tissue; tissue = 0; a = 1; b = 1; k = 1; p = 1; q = 1; level = 1"""
+    rng, times = np.random.default_rng(0), [0.3, 2, 2.01, 7, 7.5, 30, 31, 100]
+    values = dict(zip("abkpq", 10 ** rng.uniform(-2, 2, (5, 40)), strict=True))
+    expected, levels = [], []
+    for a, b, k, p, q in zip(*values.values(), strict=True):
+        matrix = np.diag([-a, -b, -b, -k - p, -q])
+        matrix[[2, 3, 3, 3, 4], [1, 0, 2, 4, 3]] = b, a, b, q, p
+
+        def course(t, order=0, level=0, matrix=matrix):
+            row = np.linalg.matrix_power(matrix, order)[3]
+            return expm(np.multiply.outer(t, matrix)) @ [30, 70, 0, 0, 0] @ row - level
+
+        def roots(grid, *args, course=course):
+            turns = np.flatnonzero(np.diff(course(grid, *args) > 0))
+            return [brentq(course, grid[i], grid[i + 1], args, 1e-13) for i in turns]
+
+        knots = np.sort([0.1, *times, *roots(np.geomspace(0.1, 100, 150), 1)])
+        levels.append(level := 0.7 * course(knots).max())
+        knots = np.sort([*knots, *roots(knots, 0, level)])
+        above = np.cumsum([0, *np.diff(knots) * (course((knots[1:] + knots[:-1]) / 2) > level)])
+        found = np.maximum.accumulate(course(knots)), np.minimum.accumulate(course(knots)), above
+        expected.append(np.transpose(found)[np.isin(knots, times)])
+    rows = events(dose(0, 30, "depot"), dose(0, 70, "slow"), *times)
+    table = pd.concat([rows.assign(id=i) for i in range(40)], ignore_index=True)
+    outputs = ["peak(central)", "trough(central)", "time_above(central, level)"]
+    found = model(text).simulate(table, outputs, values | {"level": levels}, since=0.1)
+    assert_allclose(found[table.amt.isna()], np.concatenate(expected), rtol=1e-6, atol=1e-8)
+
+
+def test_a_search_over_the_longest_span_that_exponentials_cover():
+    table = ho.regimen([100, 220, 320, 420], 100, "depot", every=400, doses=2)
+    found = problem(ORAL, table, "peak(central)", ["CL", "KA"]).solve(np.array([0.01, 1e4]))
+    assert found.values[-1] == pytest.approx(100 + 100 * np.exp(-0.4), rel=1e-5)
 
 
 def test_a_late_window_keeps_its_own_precision():

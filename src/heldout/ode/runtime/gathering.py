@@ -24,6 +24,7 @@ from heldout.ode.layout import (
     SPEED,
     Over,
 )
+from heldout.ode.runtime.control import EPSILON
 from heldout.ode.runtime.memory import Solver, doubles, native, quantity_at
 from heldout.ode.runtime.separate import separate
 from heldout.ode.runtime.slots import add, call, clear, copy
@@ -79,12 +80,13 @@ def _note_peak(w: Solver, quantity: Any, smooth: int) -> None:
 
 
 @native
-def _note_level(w: Solver, quantity: Any, smooth: int) -> None:
+def _note_level(w: Solver, q: int, smooth: int) -> None:
     """The time above is what runs, plus the present time while x is above.
 
     A crossing that is `smooth` was just before now, where one step of Newton's method puts it.
     """
-    v, running = doubles(w.v), quantity.running
+    v, quantity = doubles(w.v), quantity_at(w.quantities, q)
+    running = quantity.running
     call(w, quantity.kernel, 0)
     x = v[RESULT]
     if x != x:
@@ -95,7 +97,10 @@ def _note_level(w: Solver, quantity: Any, smooth: int) -> None:
             return
         v[quantity.status + ABOVE], sign = x > 0.0, -1.0 if x > 0.0 else 1.0
         add(w, running, sign, NOW)
-        speed = v[quantity.status + SPEED]
+        speed, w.searched = v[quantity.status + SPEED], -math.inf
+        if smooth and w.propagated:
+            call(w, layout.LOOK_NOW, 0)
+            speed = v[w.looks + layout.LOOK * (q + w.n_watched) + 1]
         if smooth and abs(x / speed) <= 2 * (w.now - w.last_jump) and sign * speed < 0.0:
             call(w, quantity.kernel, w.chunks)
             add(w, running, -sign / speed, RESULT)
@@ -107,7 +112,7 @@ def _note(w: Solver, q: int, smooth: int) -> None:
     if quantity.over == Over.PEAK:
         _note_peak(w, quantity, smooth)
     else:
-        _note_level(w, quantity, smooth)
+        _note_level(w, q, smooth)
 
 
 @separate
@@ -116,7 +121,7 @@ def note_all(w: Solver, smooth: int) -> None:
         if doubles(w.v)[quantity_at(w.quantities, q).status]:
             _note(w, q, smooth)
     if not smooth:
-        w.reach = 0.0
+        w.reach, w.searched = 0.0, -math.inf
 
 
 @native
@@ -136,12 +141,17 @@ def note_jump(w: Solver) -> None:
 def _take_awaited(w: Solver) -> None:
     v = doubles(w.v)
     for q in range(w.n_quantities):
-        if w.awaited >> q % MASK_BITS & 1:
-            quantity = quantity_at(w.quantities, q)
+        quantity, awaited = quantity_at(w.quantities, q), w.awaited >> q % MASK_BITS & 1
+        if awaited and quantity.over == Over.PEAK:
             call(w, quantity.kernel, 0)
             v[quantity.status + ARRIVING] = v[RESULT]
-            if quantity.over != Over.PEAK or not v[RESULT] < v[quantity.running]:
+            if not v[RESULT] < v[quantity.running]:
                 _take(w, quantity, quantity.status + ARRIVING)
+        elif awaited:
+            v[NOW] = w.now - 4 * EPSILON * abs(w.now)  # no switch holds back its own `time >= 24`
+            call(w, quantity.kernel, w.chunks)
+            copy(w, quantity.status + ARRIVING, RESULT, 1, w.chunks)
+            v[NOW] = w.now
     w.awaited = 0
 
 
@@ -173,7 +183,7 @@ def _set_running(w: Solver, quantity: Any, runs: int) -> None:
     v = doubles(w.v)
     if quantity.over <= Over.TIME_ABOVE:
         w.watching += runs - int(v[quantity.status])
-        w.reach = 0.0
+        w.reach, w.searched = 0.0, -math.inf
     v[quantity.status], v[quantity.status + ABOVE] = runs, 0.0
 
 

@@ -56,6 +56,7 @@ SOLVER = np.dtype(
                 "cause",
                 "watching",
                 "awaited",
+                "propagated",
             ),
             # Where its job stands, while it waits for a step.
             *("busy", "member", "group", "instruction", "advancing", "integrating"),
@@ -68,7 +69,7 @@ SOLVER = np.dtype(
     + [(name, np.float64) for name in ("rtol", "atol", "least_atol", "now", "h", "unit", "change")]
     + [(name, np.float64) for name in ("last_jump", "step_share", "saved_time")]
     + [(name, np.float64) for name in ("goal", "target", "span", "end", "growth")]
-    + [(name, np.float64) for name in ("per_unit", "landing", "reach", "search_unit")]
+    + [(name, np.float64) for name in ("per_unit", "landing", "reach", "searched")]
     + [("pause", np.float64)]  # the time at which events wait for a change of conditions
 )
 

@@ -24,6 +24,7 @@ _HIGHER, _ACROSS = 1e-3, 0.1
 # What the trapezoidal rule may be off by, as a share of the slopes, if nothing is to hide inside.
 _RESOLVED = 0.3
 _NARROWEST = 2.0**-30  # of a step, or of a linear model's shortest time scale
+_WIDEST = 2.0 ** (layout.LEVELS - 1)  # in that time scale
 
 
 @native
@@ -100,7 +101,7 @@ def _top(p: Quintic) -> float:
     return top
 
 
-@separate
+@native
 def _examine(w: Solver, q: int, h: float, exact: int, narrowest: int) -> float:
     """The share of the interval at which to stop, or a code. `exact` is for a polynomial."""
     v, quantity = doubles(w.v), quantity_at(w.quantities, q)
@@ -124,13 +125,19 @@ def _examine(w: Solver, q: int, h: float, exact: int, narrowest: int) -> float:
         return 0.0
     trusted = exact + narrowest > 0 or slopes + bends + abs(rise) <= _HIGHER * tolerance
     off, bend_off = abs(rise - 0.5 * (a + b)), abs(b - a - 0.5 * (c + d))
-    if not trusted and max(off / (slopes + 1e-300), bend_off / (slopes + bends)) > _RESOLVED:
+    if not trusted and (
+        off > _RESOLVED * slopes + 1e-300 or bend_off > _RESOLVED * (slopes + bends)
+    ):
         return _HALVE
     # The slope lies among its Bernstein coefficients.
     inner = a + 0.25 * c, 5 * rise - 2 * (a + b) + 0.25 * (d - c), b - 0.25 * d
-    steepest, flattest = max(a, b, *inner), min(a, b, *inner)
+    later, flattest = max(b, *inner), min(a, b, *inner)
+    # Just after a stop at a peak, a trace of slope is left. It adds less than a^2 / (4 |later|).
+    falls = later <= 0.0 and (
+        a <= 0.0 or (first <= bar and a * a <= -4 * later * _HIGHER * tolerance)
+    )
     crosses = not is_peak and last > bar
-    if not crosses and (flattest >= 0.0 or steepest <= 0.0):
+    if not crosses and (flattest >= 0.0 or falls):
         return _NOTHING
     fifth = abs(rise - 0.5 * (a + b) + (d - c) / 12)
     rough = not trusted and max(fifth / (10 * w.rtol), 20 * bend_off) > slopes + bends
@@ -149,20 +156,27 @@ def _examine(w: Solver, q: int, h: float, exact: int, narrowest: int) -> float:
     return _root(p, bar, 0.0, top if height > bar else 1.0)
 
 
-@native
-def _examine_all(w: Solver, h: float, exact: bool, narrowest: bool, end: float) -> float:
-    """The first stop. Unless it is `_HALVE`, the speeds there or at the share `end` are noted."""
-    v, share = doubles(w.v), _NOTHING
+@separate
+def _examine_all(w: Solver, h: float, exact: int, narrowest: int) -> float:
+    """The first stop."""
+    share = _NOTHING
     for q in range(w.n_watched):
-        if v[quantity_at(w.quantities, q).status]:
-            share = min(share, _examine(w, q, h, int(exact), int(narrowest)))
+        if doubles(w.v)[quantity_at(w.quantities, q).status]:
+            share = min(share, _examine(w, q, h, exact, narrowest))
+    return share
+
+
+@native
+def _examine_part(w: Solver, part: float, exact: bool, narrowest: bool) -> float:
+    """The first stop in a part of a step. The speeds there, or else at its end, are noted."""
+    v, share = doubles(w.v), _examine_all(w, part, int(exact), int(narrowest))
     for q in range(w.n_watched if share != _HALVE else 0):
         quantity = quantity_at(w.quantities, q)
         if quantity.over == Over.TIME_ABOVE:
             speed = v[w.looks + LOOK * (q + w.n_watched) + 1]
-            if min(share, end) < 1.0:
-                speed = _value(_derivative(_quintic(w, q, h, 1.0)), min(share, end)) / h
-            v[quantity.status + SPEED] = speed / w.search_unit
+            if share < 1.0:
+                speed = _value(_derivative(_quintic(w, q, part, 1.0)), share) / part
+            v[quantity.status + SPEED] = speed / v[layout.STEP]
     return share
 
 
@@ -196,11 +210,11 @@ def _stop(w: Solver, elapsed: float) -> float:
 def stop_in_step(w: Solver) -> float:
     """The first time within the step just tried at which to take note; else infinity."""
     v = doubles(w.v)
-    h = w.search_unit = v[layout.STEP]
+    h, w.propagated = v[layout.STEP], 0
     call(w, layout.LOOK_AT_ENDS, 0)
     _note_start(w)
     if not w.any_curved:
-        share = _examine_all(w, 1.0, True, False, 1.0)
+        share = _examine_part(w, 1.0, True, False)
         return _stop(w, share * h) if share <= 1.0 else math.inf
     # Widths grow gradually, from step to step too, or a rhythm could pass unseen.
     done, width = 0.0, w.reach / h if w.reach else 0.125
@@ -211,7 +225,7 @@ def stop_in_step(w: Solver) -> float:
                 break
             v[layout.EVENT_TIME] = min(done + part, 1.0)
             call(w, layout.LOOK_WITHIN, 0)
-        share = _examine_all(w, part, False, part <= _NARROWEST, 1.0)
+        share = _examine_part(w, part, False, part <= _NARROWEST)
         if share == _HALVE:
             width = 0.5 * part
             continue
@@ -225,44 +239,65 @@ def stop_in_step(w: Solver) -> float:
 
 
 @native
-def _stop_in_span(w: Solver, span: float) -> float:
-    """As `stop_in_step`, for a linear model. A width that is a power of 2 costs one product."""
-    w.search_unit, done, stop = 1.0, 0.0, math.inf
-    copy(w, w.proposal, w.states, w.n, 0)
-    call(w, layout.LOOK_NOW, 0)
-    width, narrowest = w.reach or 8 * w.unit, _NARROWEST * min(w.unit, span)
-    while width > (2 * span if w.reach or not w.any_curved else span / 64):
+def _first_width(w: Solver, span: float) -> float:
+    width = w.reach or 8 * w.unit
+    widest = min(2 * span if w.reach or not w.any_curved else span / 64, _WIDEST * w.unit)
+    while width > widest:
         width *= 0.5
-    w.reach = width
-    while done < span:
-        _move_on(w)
-        copy(w, w.slopes, w.states, w.n, 0)
-        share = _HALVE
-        while share == _HALVE and may_step(w):
-            propagate_by(w, width, 0)
-            call(w, layout.LOOK_NOW, 0)
-            share = _examine_all(w, width, False, width <= narrowest, (span - done) / width)
-            if share == _HALVE:
-                width *= 0.5
-                copy(w, w.states, w.slopes, w.n, 0)
-        if share <= 1.0:
-            stop = math.inf if w.status else _stop(w, done + share * width)
-            break
-        done += width
-        w.reach = max(2 * width, 0.5 * w.reach)
-        if 2 * width <= span:
-            width *= 2
+    return width
+
+
+@native
+def _visit(w: Solver, start: float, stop: float) -> None:
+    """Take note at `stop`, on a detour from the values at `start` that the proposal holds.
+
+    Only the values go on from there. The solve itself keeps to the times whose exponentials it has.
+    """
     copy(w, w.states, w.proposal, w.n, 0)
-    return stop
+    copy(w, w.proposal, w.states, w.n, w.moving_chunks)
+    propagate_by(w, stop - start, w.moving_chunks)
+    set_time(w, stop)
+    note_arrival(w)
+    copy(w, w.slopes, w.states, w.n, 0)
+    copy(w, w.states, w.proposal, w.n, w.moving_chunks)
+    copy(w, w.states, w.slopes, w.n, 0)
+    call(w, layout.LOOK_NOW, 0)
 
 
 @separate
 def pass_stops(w: Solver, target: float) -> None:
-    """Take a linear model to each stop before `target`, and take note there."""
-    while True:
-        stop = _stop_in_span(w, target - w.now)
-        if not stop < target:
-            return
-        propagate_by(w, stop - w.now, w.moving_chunks)
-        set_time(w, stop)
-        note_arrival(w)
+    """Take note at each stop of a linear model before `target`, and come back.
+
+    A width that is a power of 2 costs one product. The slopes' slots hold an interval's start.
+    """
+    w.propagated = 1
+    if target <= w.searched:
+        return
+    start, span = w.now, target - w.now
+    width, narrowest = _first_width(w, span), _NARROWEST * min(w.unit, span)
+    copy(w, w.proposal, w.states, w.n, 0)
+    call(w, layout.LOOK_NOW, 0)
+    done, doubted, share, w.reach = 0.0, 0.0, _NOTHING, width
+    while done < span and may_step(w):
+        if share == _HALVE:
+            copy(w, w.states, w.slopes, w.n, 0)
+        else:
+            copy(w, w.slopes, w.states, w.n, 0)
+            _move_on(w)
+        propagate_by(w, width, 0)
+        call(w, layout.LOOK_NOW, 0)
+        share = _examine_all(w, width, 0, int(width <= narrowest))
+        if share == _HALVE:
+            doubted, width = done + width, 0.5 * width
+        elif share <= 1.0:
+            stop = _stop(w, start - w.now + done + share * width)
+            if not stop < target:
+                break
+            _visit(w, start, stop)
+            done, doubted, width = stop - start, 0.0, _first_width(w, span)
+        elif (done := done + width) >= doubted:
+            w.reach = max(2 * width, 0.5 * w.reach)
+            width *= 2 if 2 * width <= span else 1
+    copy(w, w.states, w.proposal, w.n, 0)
+    set_time(w, start)
+    w.searched = start + done
