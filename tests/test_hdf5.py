@@ -48,6 +48,19 @@ def test_xarray_opens_a_saved_file_with_no_engine_named(saved):
     assert netcdf.read(saved).equals(TREE)
 
 
+def test_draws_are_compressed_and_keep_every_bit():
+    draws = np.random.default_rng(0).lognormal(size=(2000, 100))
+    draws[0, :4] = np.nan, -np.inf, -0.0, 5e-324
+    part = xr.Dataset({"x": (("sample", "row"), draws)}, {"sample": np.arange(2000) * 2**40})
+    tree = xr.DataTree.from_dict({"a%2Fb/forecast": part})
+    for name in ("first.nc", "again.nc"):
+        netcdf.write(tree, name, "assessment")
+        tree = netcdf.read(name)
+        assert Path(name).stat().st_size < 0.92 * draws.nbytes
+        assert tree["a%2Fb/forecast/x"].values.tobytes() == draws.tobytes()
+        assert tree["a%2Fb/forecast"].to_dataset().identical(part)
+
+
 def test_the_digest_is_as_the_manual_describes_it(saved):
     content = saved.read_bytes()
     digest = hashlib.sha256(content[:-65]).hexdigest()

@@ -26,6 +26,9 @@ FORMAT_VERSION = 2
 _ILLEGAL = re.compile(r"[%/\x00-\x1f\x7f\ud800-\udfff]|^[ .]| \Z")
 _UNSTORABLE_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 _INDEX = "%index"  # no label escapes to this
+_PACKED_BYTES = range(2**14, 2**23)
+"""Smaller arrays do not repay a chunk index. Draws shrink by a sixth, as only their exponents
+repeat, and at 40 MB a second: on larger arrays that would be most of the time of a save."""
 
 
 def _escape(text: str) -> str:
@@ -218,6 +221,14 @@ def _is_saved(forecast: xr.DataTree, path: FilePath) -> bool:
     return same and saved.equals(forecast)
 
 
+def _compression(node: xr.DataTree) -> dict[Any, dict[str, object]]:
+    return {
+        name: {"zlib": True, "complevel": 1, "shuffle": True, "chunksizes": values.shape}
+        for name, values in node.to_dataset(inherit=False).variables.items()
+        if values.dtype.kind in "iuf" and values.nbytes in _PACKED_BYTES
+    }
+
+
 def write(tree: xr.DataTree, path: FilePath, kind: str) -> None:
     """Save ``tree`` as a netCDF file. A save that fails leaves any earlier file as it was."""
     tree = tree.copy()
@@ -226,11 +237,12 @@ def write(tree: xr.DataTree, path: FilePath, kind: str) -> None:
         return
     if kind != "fit":  # the store names those, and a damaged one must give way
         check_target(path, kind)
+    encoding = {node.path: _compression(node) for node in tree.subtree}
     # HDF5 does not recover from a failed write, so it only ever writes to memory.
     # With a Dask client open, xarray would ask the cluster for a lock on that memory.
     dask = sys.modules.get("dask")
     with dask.config.set(scheduler="threads") if dask else nullcontext():
-        content = tree.to_netcdf(engine="h5netcdf")
+        content = tree.to_netcdf(engine="h5netcdf", encoding=encoding)
     with content:  # else an error's traceback keeps the buffer exported
         replace_file(path, hdf5.with_digest(content, kind))
 
