@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -120,7 +121,7 @@ def test_a_killed_fit_resumes_to_the_same_draws(monkeypatch):
     assert not list(Path(".heldout").glob("checkpoints/*"))
 
 
-def test_a_long_fit_logs_its_stage_and_the_time_left(monkeypatch, capsys):
+def test_a_long_fit_logs_its_stages(monkeypatch, capsys):
     fitted(LINE, line)
     capsys.readouterr()
     monkeypatch.setattr(workplace, "QUIET_SECONDS", 0)
@@ -128,9 +129,20 @@ def test_a_long_fit_logs_its_stage_and_the_time_left(monkeypatch, capsys):
     assert not capsys.readouterr().err
     fitted(LINE, line)
     lines = capsys.readouterr().err.splitlines()
-    assert all(text.startswith('Fitting "m": ') and text.endswith(" left.") for text in lines)
+    assert all(text.startswith('Fitting "m": ') for text in lines)
     stages = {text.split(": ")[1].split(",")[0] for text in lines}
     assert stages == {"searching for modes", "warming up", "sampling"}
+
+
+def test_the_time_left_ignores_a_slow_start_and_is_never_zero(monkeypatch, capsys):
+    clock = iter([0, 100, 120, 140, 160])
+    monkeypatch.setattr(workplace, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    place = workplace.Workplace("m", progress=None)
+    place.stage("sampling", 40)
+    for _ in range(4):
+        place.advanced(10)
+    ends = [text.split(" so far")[1] for text in capsys.readouterr().err.splitlines()]
+    assert ends == [".", ", about 40 s left.", ", about 20 s left.", "."]
 
 
 def test_a_quick_fit_is_marked_and_can_be_plotted_but_not_scored():

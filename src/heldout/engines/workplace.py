@@ -36,9 +36,9 @@ class Workplace:
     ) -> None:
         self._name, self._spread, self._progress = name, spread, progress
         self._checkpoint = Checkpoint(checkpoints)
-        self._began = self._stage_began = time.monotonic()
+        self._began = time.monotonic()
         self._spoke = -np.inf if progress else self._began
-        self._stage, self._total, self._after, self._done = "", 0, 0, 0
+        self.stage("", 0)
 
     def each(self, function: Step, items: Sequence[Any], work: float) -> tuple[Array, ...]:
         """The arrays that ``function`` gives for every item, stacked.
@@ -55,22 +55,27 @@ class Workplace:
 
     def stage(self, words: str, total: int, after: int = 0) -> None:
         """Begin ``total`` like pieces of work, to be followed by at least ``after`` more."""
-        self._stage, self._total, self._after = words, total, after
-        self._done, self._stage_began = 0, time.monotonic()
+        self._stage, self._to_do, self._after = words, total, after
+        # The pace is timed from the end of the first piece, which may include compiling.
+        self._timed, self._timed_from = 0, np.nan
 
     def advanced(self, count: int) -> None:
         now = time.monotonic()
+        self._to_do -= count
         if self._checkpoint.replaying:  # which takes no time, and so says nothing of the pace
-            self._total -= count
             return
-        self._done += count
+        if np.isnan(self._timed_from):
+            self._timed_from = now
+        else:
+            self._timed += count
         if self._progress is False or now - self._spoke < QUIET_SECONDS:
             return
         self._spoke = now
-        to_do = max(self._total - self._done, 0) + self._after  # a stage may overrun its plan
-        left = (now - self._stage_began) / self._done * to_do
+        to_do = max(self._to_do, 0) + self._after  # a stage may overrun its plan
+        left = (now - self._timed_from) / self._timed * to_do if self._timed else 0
         line = f'Fitting "{self._name}": {self._stage}, {_clock(now - self._began)} so far'
-        print(printable(f"{line}, about {_clock(left)} left."), file=sys.stderr, flush=True)
+        line += f", about {_clock(left)} left." if left >= 1 else "."
+        print(printable(line), file=sys.stderr, flush=True)
 
 
 def _clock(seconds: float) -> str:
