@@ -57,7 +57,8 @@ def number(value: Any, digits: int = 3) -> str:
     if x == 0:
         return "0"
     if not 1e-4 <= abs(x) < 1e9:
-        return f"{x:.{digits - 1}e}".replace("-", "−")
+        mantissa, exponent = f"{x:.{digits - 1}e}".split("e")
+        return f"{mantissa}e{int(exponent)}".replace("-", "−")
     places = max(0, digits - 1 - math.floor(math.log10(abs(float(f"{x:.{digits}g}")))))
     return f"{x:,.{places}f}".replace("-", "−")
 

@@ -11,7 +11,7 @@ from heldout.checks.wild import wild_rows
 from heldout.display import colours
 from heldout.study import Study, query
 from heldout.study.facts import Change
-from heldout.tables.columns import is_numeric, numbers, plain
+from heldout.tables.columns import in_natural_order, is_numeric, numbers, plain
 
 if TYPE_CHECKING:
     from heldout.stages import Assessment, Forecast
@@ -30,6 +30,16 @@ def rows_for(result: "Assessment", table: str, holdout: str) -> pd.DataFrame:
 
 def scored_holdouts(result: "Assessment") -> list[str]:
     return list(result.tables["units"]["holdout"].unique())
+
+
+def by_context(rows: pd.DataFrame, *outer: str) -> pd.DataFrame:
+    """The rows in the natural order of their contexts, within groups of the ``outer`` columns."""
+    keys = [pd.factorize(rows[name])[0] for name in outer]
+    if "context" in rows:
+        keys.append(
+            pd.Index(in_natural_order(rows["context"].unique())).get_indexer(rows["context"])
+        )
+    return rows.iloc[np.lexsort(keys[::-1])]
 
 
 def main_change(study: Study, holdout: str) -> Change | None:

@@ -9,6 +9,7 @@ from support.report_studies import RIVALS, decay_study, decay_table
 import heldout as ho
 from heldout import plots
 from heldout.plots import bands
+from heldout.tables.columns import in_natural_order
 
 ARMS = {  # dose, weight, renal, liver, and the end of sampling
     "low": (1, 78, 1.0, 0, 48),
@@ -100,12 +101,68 @@ def test_the_axis_holds_the_band_and_a_near_rival_and_points_to_a_far_one(arms):
     assert low < band.min() < band.max() < 2.5 * dots(ax)[:, 1].max() * 0.95 < high < 1000
     (arrows,) = (line for line in ax.lines if line.get_marker() == CARETUP)
     assert set(arrows.get_ydata()) == {high}
+    (legend,) = ax.figure.legends
+    keys = dict(zip((t.get_text() for t in legend.texts), legend.legend_handles, strict=True))
+    assert keys["median above the axis"].get_marker() == CARETUP
+    assert "median below the axis" not in keys
+    assert [t.get_text() for t in plots.ranking(arms, "kidney").legends[0].texts] == [
+        "off the axis"
+    ]
 
 
 def test_a_panel_with_no_room_is_named(arms):
     figure = plots.held_out(arms, "liver")
     (missing,) = {f"liver {i}" for i in range(1, 7)} - {ax.get_title() for ax in figure.axes}
     assert figure.get_supxlabel() == f"Not drawn: {missing} (conc)"
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        ("10 mg,100 mg,2.5 mg,placebo", "2.5 mg,10 mg,100 mg,placebo"),
+        ("none,mild,moderate,MAD 10,MAD 2,SAD 1", "none,mild,moderate,MAD 2,MAD 10,SAD 1"),
+        ("-1,-2,0.5,1e-05", "-2,-1,1e-05,0.5"),
+        ("A-10,A-9", "A-9,A-10"),
+    ],
+)
+def test_labels_that_differ_only_in_numbers_are_in_their_order(given, wanted):
+    assert in_natural_order(given.split(",")) == wanted.split(",")
+
+
+@pytest.mark.parametrize(
+    "name", ["{:g} mg", "{:g} mg twice daily with food, in week one of dosing"]
+)
+def test_arms_are_in_natural_order_and_those_left_out_fit_under_the_figure(name):
+    doses = (1, 2.5, 5, 10, 20, 50, 100, 250, 500)
+    table = decay_table(2, doses).assign(arm=lambda t: t["dose"].map(name.format))
+    study = decay_study(table.sort_values(["arm", "animal", "time"]), context="arm")
+    result = ho.assess(study, RIVALS, store=None, draws=100)
+    held = [name.format(dose) for dose in doses[1:]]
+    panels = bands.layout(study, "conc", None, None, None).panels
+    assert [panel.title for panel in panels[1:]] == held
+    assert bands.layout(study, "conc", "arm", None, None).axis.levels[1:] == held
+    by_arm = result.breakdown("arm").query("mechanism == 'right'")
+    assert list(by_arm["level"]) == held
+    points = result.points.query("mechanism == 'right'")
+    scores = points.groupby("context")["z"].mean()
+    np.testing.assert_allclose(by_arm["mean_z"], scores[held])
+    figure = plots.held_out(result)
+    left_out = "5 mg, 20 mg, 50 mg, 250 mg" if len(name) < 10 else "4 more panels"
+    assert figure.get_supxlabel() == f"time\nNot drawn: {left_out}"
+
+
+def test_what_is_not_shown_starts_with_the_holdouts_own_limits(arms):
+    limits = section(arms, "kidney").split("Not shown ")[1]
+    assert limits.startswith("Several things changed at once (renal, weight")
+    assert limits.index("transfer") < limits.index("No forecast proves")
+
+
+def test_a_bias_across_observables_is_worded_as_one(arms):
+    texts = arms.findings.query("found and subject == '' and check == 'spread'")["text"]
+    assert set(texts.str.split(" by |:").str[0]) == {
+        "Averaged over observables, outcomes are over-predicted",
+        "Across observables, intervals are too wide",
+    }
 
 
 def test_the_change_that_goes_furthest_is_named(arms):

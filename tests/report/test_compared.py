@@ -153,6 +153,27 @@ def test_an_ode_model_gives_its_file_equations_and_what_is_still_fixed(tmp_path)
     assert cut["Fixed values"] == ["gain = 3"]
 
 
+def test_equations_have_ids_for_long_names_and_tiny_values_are_short(no_figures):
+    pytest.importorskip("antimony")
+    generated = "mw6cce2109_0e32_4dd9_98ec_41173e8ef07d"
+    model = ho.ODEModel.from_antimony(f"""
+        function law({generated}); 2 * {generated}; end
+        {generated} = 0.15; {generated} is "k"; A = 8; A is "drug (venous blood plasma)"
+        mwa3cb4a9b_d628_4807_8847_bdcd9b40c7f1: A -> ; law({generated}) * A + leak + drip
+        leak = 1; drip = 1""")
+
+    def rival(drip):
+        return lambda design: model.predict(design, "A", {"leak": 1 / 120_000, "drip": drip})
+
+    rivals = {"a": rival(2.0001e-7), "b": rival(2.0002e-7)}
+    result = ho.assess(decay_study(decay_table(1)), rivals, store=None, draws=100)
+    page = result.report().read_text(encoding="utf-8")
+    lines = ["law(k) := 2 * k", "mwa3cb4a9b…: A -&gt;; law(k) * A + leak + drip", "A(0) = 8"]
+    lines += ["A: drug (venous blood plasma)", "leak = 8.33e-6", "drip = 2.0001e-7"]
+    assert [line for line in lines if f"<code>{line}</code>" not in page] == []
+    assert "leak = 8.33333e-06" in result.forecast.plan.text
+
+
 def test_among_many_knockouts_each_is_set_against_what_most_share():
     lines = [f"r{i}: A -> ; k{i} * A" for i in range(200)]
 

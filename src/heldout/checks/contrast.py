@@ -54,6 +54,7 @@ def _contents(own: PlannedMechanism) -> dict[str, list[str]]:
         "Model": [f"{model['source']}, SHA-256 {model['digest']}" for model in models],
         "Equations": [line for model in models for line in model["equations"]],
         "Fixed values": [*fixed, *(python["constants"] if python else ())],
+        "Symbols": [line for model in models for line in model.get("names", ())],
         "Priors": [f"{name} ~ {prior}" for name, prior in own["priors"].items()],
         "Code": python["code"] if python else [],
     }
@@ -84,6 +85,7 @@ def listings(rivals: Rivals, short: int) -> dict[str, list[Listing]]:
 def _traits(own: PlannedMechanism) -> dict[str, list[str]]:
     found = {kind: [text for key, text in own["lines"] if key == kind] for kind in _SAID_IN_WORDS}
     found |= _contents(own)
+    del found["Symbols"]  # they come and go with the equations
     # Edited text has another digest, which says less than the equations do.
     found["Model"] = [model["source"] for model in own.get("models", [])]
     found["Code"] = [line.strip() for line in found["Code"] if not re.match(r"\s*(def |@)", line)]

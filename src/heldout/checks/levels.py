@@ -10,7 +10,15 @@ from heldout.errors import DataError
 from heldout.study import Study
 from heldout.study.axes import on_every_row
 from heldout.study.deferred import require_cells
-from heldout.tables.columns import is_numeric, label, listing, matches, numbers, suggest
+from heldout.tables.columns import (
+    is_numeric,
+    label,
+    listing,
+    matches,
+    natural_order,
+    numbers,
+    suggest,
+)
 from heldout.tables.event_table import EventTable, Reading
 from heldout.tables.since_dose import time_after_dose
 
@@ -97,7 +105,10 @@ def binned(values: pd.Series, bins: Bins) -> tuple[Array, list[object]]:
         edges = pd.to_numeric(np.ravel(np.array(bins, object)), errors="coerce").astype(float)
         return _spans(_between(values, edges), numbers(values))
     codes, distinct = pd.factorize(values, sort=True, use_na_sentinel=False)
-    if not is_numeric(values) or len(distinct) <= (bins or _MOST_DISTINCT):
+    if not is_numeric(values):
+        order = natural_order(distinct)
+        return np.argsort(order)[codes], [distinct[i] for i in order]
+    if len(distinct) <= (bins or _MOST_DISTINCT):
         return codes, list(distinct)
     x, count = numbers(values), min(bins or _BINS, len(values))
     edges = np.nanquantile(x, np.arange(1, count) / count, method="lower")

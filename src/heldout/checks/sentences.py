@@ -15,7 +15,7 @@ from heldout.checks.findings import LEVEL, OMNIBUS, Finding
 from heldout.checks.lead_sentences import figure, joined
 from heldout.checks.ranking import Summary
 from heldout.checks.tables import TableRow, frame
-from heldout.display import METRICS, count
+from heldout.display import METRICS, count, number
 from heldout.study import Study
 from heldout.study.challenge_text import conditioning
 
@@ -47,25 +47,33 @@ def _unranked(why: Unranked, study: Study) -> str:
     }[why.reason]
 
 
+def _round(size: float) -> str:
+    """Two digits, but 120 is not written as 1.2e+02."""
+    return f"{size:.2g}" if size < 99 else number(size, 2)
+
+
 def _finding(row: Finding, study: Study) -> Iterator[str]:
     size, name, axis = row.effect.size, row.effect.observable, row.effect.axis
-    name = name or "the data as a whole"
+    of = f"of {name}" if name else "across observables"
     way, side = ("under", "above") if row.effect.positive else ("over", "below")
     if not row.found:
         return
     match row.check:
         case "sum_z2":
-            yield f"Errors are larger than forecast: mean z² is {size:.3g}, where 1 is expected."
+            yield f"Errors are larger than forecast: mean z² is {number(size)},"
+            yield "where 1 is expected."
         case "mahalanobis":
             yield "Taken together, the outcomes form a pattern that the forecast does not produce."
         case "bias":
             own, every = row.effect.rows
             share = f"{own} of {every}" if every < _ROWS_FOR_A_PERCENTAGE else f"{size:.0%} of"
-            yield f"Steady {way}-prediction of {name}: {share} rows lie {side} the median."
+            yield f"Steady {way}-prediction {of}: {share} rows lie {side} the median."
         case "spread" if row.fault == "biased":
-            yield f"On average, {name} is {way}-predicted by {size:.2g} forecast SDs."
+            start = f"On average, {name} is" if name else "Averaged over observables, outcomes are"
+            yield f"{start} {way}-predicted by {_round(size)} forecast SDs."
         case "spread":
-            yield f"Intervals for {name} are {row.fault}: errors are {size:.2g} times as forecast."
+            start = f"Intervals for {name}" if name else "Across observables, intervals"
+            yield f"{start} are {row.fault}: errors are {_round(size)} times as forecast."
         case "trend":
             way = "climbs" if row.effect.positive else "falls"
             yield f"As {axis} rises, {name} {way} relative to its forecast."
@@ -77,7 +85,7 @@ def _finding(row: Finding, study: Study) -> Iterator[str]:
             yield f"The {kind} {row.subject} carries {size:.0%} of {what},"
             yield f"with {own} of {every} rows."
         case "sd_level":
-            yield f"The reported spreads of {name} are typically {size:.2g} times as forecast."
+            yield f"The reported spreads of {name} are typically {_round(size)} times as forecast."
         case "sd_pattern":
             yield f"The reported spreads of {name} differ between rows more than the noise allows:"
             yield "they are from {:.2g} to {:.2g} times as forecast.".format(*row.effect.span)

@@ -58,7 +58,8 @@ def account(system: System, given: Mapping[str, Any], outputs: Iterable[str]) ->
     for id_, value in (dict(stated.values) | dict(given)).items():
         if id_ in given and not (isinstance(value, Real | np.ndarray) and np.ndim(given[id_]) == 0):
             continue
-        name = system.symbols.in_formula(id_) + ("(0)" if id_ in system.state_names else "")
+        name = id_ if id_ in stated.described else system.symbols.in_formula(id_)
+        name += "(0)" if id_ in system.state_names else ""
         fixed.append(f"{name} = {value:.6g}" if id_ in given else f"{name} = {value}")
     equations = [*stated.equations, *outputs]
     return {
@@ -66,6 +67,7 @@ def account(system: System, given: Mapping[str, Any], outputs: Iterable[str]) ->
         "digest": stated.digest,
         "equations": equations,
         "fixed": fixed,
+        "names": [f"{id_}: {name}" for id_, name in stated.described.items()],
     }
 
 

@@ -38,6 +38,8 @@ class Statement(NamedTuple):
     digest: str = ""
     equations: tuple[str, ...] = ()
     values: Mapping[str, str] = {}
+    described: Mapping[str, str] = {}
+    """By id, the display names that are too long for equations, which have the id instead."""
 
 
 class SymbolTable:

@@ -17,7 +17,15 @@ from heldout.plots import style
 from heldout.stages import Assessment, Plan
 from heldout.study import Study
 from heldout.study.deferred import require_cells
-from heldout.tables.columns import is_numeric, labels, listing, numbers, plain, suggest
+from heldout.tables.columns import (
+    in_natural_order,
+    is_numeric,
+    labels,
+    listing,
+    numbers,
+    plain,
+    suggest,
+)
 
 
 def choose(kind: str, given: Any, known: Iterable[str]) -> str:
@@ -166,10 +174,11 @@ class Axis:
     levels: list[str] | None = None
 
     @classmethod
-    def of_labels(cls, values: pd.Series, order: np.ndarray) -> "Axis":
-        """Each label has a place, in the order in which the rows ``order`` first have it."""
+    def of_labels(cls, values: pd.Series, *groups: np.ndarray) -> "Axis":
+        """Each label has a place, in the first of these groups of rows that has it."""
         names = labels(values)
-        levels = pd.Index(pd.unique(names[order]))
+        each = (name for rows in groups for name in in_natural_order(pd.unique(names[rows])))
+        levels = pd.Index(dict.fromkeys(each).keys())
         positions = levels.get_indexer(pd.Index(names)).astype(float)
         return cls(positions, (0, 1), False, None, list(levels))
 

@@ -20,7 +20,7 @@ from heldout.scoring.statistics.moments import pooled_quantiles
 from heldout.stages import Assessment, Forecast
 from heldout.stages.exploration import Exploration
 from heldout.study import Study
-from heldout.tables.columns import is_numeric
+from heldout.tables.columns import is_numeric, natural_order
 from heldout.tables.rows import FLAGGED
 
 _MOST_AXES = 48
@@ -83,6 +83,8 @@ def split(study: Study, rows: np.ndarray, by: str | None, joined: bool) -> list[
         # PEtab conditions often start with the column's name, which a narrow title has no room for.
         title = f"{by} {shown} {unit}".strip() if numeric else shown.removeprefix(f"{by}_")
         found.append(Panel(title, at[own]))
+    if not numeric:
+        found = [found[i] for i in natural_order(panel.title for panel in found)]
     part = np.select(
         [study.calibration, *study.with_given.values()], range(len(study.held_out) + 1)
     )
@@ -93,8 +95,7 @@ def axis_for(study: Study, x: str, rows: np.ndarray, is_curve: bool) -> arrangem
     values = arrangement.column(study, x)
     if is_curve and is_numeric(values):
         return arrangement.Axis.of(values, rows, not arrangement.is_time(study, x, rows))
-    order = np.flatnonzero(rows)[np.argsort(~study.calibration[rows], kind="stable")]
-    return arrangement.Axis.of_labels(values, order)
+    return arrangement.Axis.of_labels(values, rows & study.calibration, rows & ~study.calibration)
 
 
 def layout(
@@ -179,7 +180,8 @@ def _point_off_axis(ax: Axes, at: np.ndarray, median: np.ndarray, colour: str) -
     for off, edge, head in ((median < low, low, CARETDOWN), (median > high, high, CARETUP)):
         if off.all():
             x = arrangement.evenly(list(at), 6)
-            ax.plot(x, [edge] * len(x), ls="none", marker=head, color=colour, ms=5, clip_on=False)
+            words = f"median {'below' if edge == low else 'above'} the axis"
+            style.edge_marks(ax, x, [edge] * len(x), head, colour, words)
 
 
 def draw_panel(
@@ -233,14 +235,11 @@ def draw_panel(
         error_bars.draw(ax, at, study, rows[own], ink)
         if given[own].any():
             ax.plot(at[given[own]], y[given[own]], "o", color=INK, mfc="none", ms=7, mew=0.6)
-    low, high = ax.get_ylim()
     rows = rows[~given]
     if np.isnan(predicted[rows]).all():
         style.corner(ax, "no forecast" if len(rows) else "all given")
-    elif (predicted[rows] < low).all():
-        style.corner(ax, "forecast below the axis", bottom=True)
-    elif (predicted[rows] > high).all():
-        style.corner(ax, "forecast above the axis")
+    else:
+        style.say_if_off_axis(ax, predicted[rows])
 
 
 @style.styled

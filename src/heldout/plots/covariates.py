@@ -76,7 +76,7 @@ def effects(
         words = words[7:-1] if words.startswith("ln exp(") else words
         ax.set_ylabel(text(words, 16, 2), weight="bold")
     left_out = f" ({len(shown)} of {len(every)} effects)" if len(shown) < len(every) else ""
-    figure.supylabel(f"individual less population{left_out}")
+    figure.supylabel(f"individual minus population{left_out}")
     level = text(every[0]["levels"][0], 20)
     style.legend(figure, [style.key(f"one {level}", colour, "o"), style.key("median", lw=1)])
     return figure

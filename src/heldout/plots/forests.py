@@ -12,6 +12,7 @@ from heldout.plots import arrangement, style
 from heldout.plots.style import FAINT, GREY, INK, text
 from heldout.stages import Assessment, Forecast
 from heldout.study.endpoints import STATISTICS, declared
+from heldout.tables.columns import natural_order
 
 _MOST_LINES = 40
 
@@ -41,6 +42,7 @@ def forest(
     name, observable = rows[["endpoint", "observable"]].iloc[0]
     key = "context" if statistic else "row"
     every = rows.drop_duplicates(key)
+    every = every.iloc[natural_order(_labels(every, result))]
     lines = every.iloc[arrangement.evenly(list(range(len(every))), _MOST_LINES)]
     rows = rows[rows[key].isin(lines[key])]
 

@@ -165,6 +165,8 @@ def vpc(
                 ax.plot(x[~alone], own["median"][~alone], color=colour[name], linewidth=0.7)
                 ax.plot(x, own["observed"], "o-" if middle else ".--", color=INK, ms=3, lw=0.9)
                 style.at_the_edge(ax, x, own["observed"].to_numpy())
+            medians = rows["median"][rows["mechanism"] == name]
+            style.say_if_off_axis(ax, medians.to_numpy(float))
             if rows["x"].isna().any() and ax is strip[0]:
                 style.corner(
                     ax, f"{rows['n_rows'][rows['x'].isna()].max():,} rows have no {text(along, 20)}"

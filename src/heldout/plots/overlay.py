@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from heldout import views
 from heldout.checks.accuracy import is_binary
-from heldout.display import colours, printable
+from heldout.display import colours, count, printable
 from heldout.plots import arrangement, bands, error_bars, style
 from heldout.plots.style import GREY, INK, text
 from heldout.stages import Assessment
@@ -20,6 +20,8 @@ from heldout.tables.columns import label, listing
 
 MOST_UNITS = 24
 _MOST_RIVALS, _MOST_OBSERVABLES, _FEW_UNITS = 4, 3, 4
+_TITLE_WIDTH = 26  # characters, over one of four panels
+_LEFT_OUT_WIDTH = 42  # characters, for one line under the key figure
 
 
 class _Overlay:
@@ -70,7 +72,7 @@ class _Overlay:
         names = self.names if self._overlaid else [first]
         keys: list[Any] = [style.key(text(n, 22), self.colour[n]) for n in names]
         if not all(is_binary(study, name) for name in set(study.observables[rows])):
-            keys.append(Patch(color=self.colour[first], alpha=0.25, lw=0, label="50%, 95%"))
+            keys.append(Patch(color=self.colour[first], alpha=0.25, lw=0, label="50%, 95% bands"))
         keys.append(style.key("held out", INK, "o"))
         if study.calibration[rows].any():
             keys.append(style.key("calibration", GREY, "o"))
@@ -130,7 +132,10 @@ def _left_out(every: dict[str, bands.Layout], cells: list[tuple[str, bands.Panel
         titles = [panel.title for panel in own.panels if panel.rows[0] not in shown]
         of = f" ({name})" if len(every) > 1 else ""
         missing += [title + of for title in titles] if shown else [name]
-    return text(f"Not drawn: {listing(missing, 4)}", 56, 2) if missing else ""
+    n_left = sum(len(own.panels) for own in every.values()) - len(cells)
+    ways = [*(listing(missing, most) for most in (4, 3, 2, 1)), count(n_left, "more panel")]
+    fitting = next(words for words in ways if len(words) <= _LEFT_OUT_WIDTH)
+    return text(f"Not drawn: {fitting}") if missing else ""
 
 
 @style.styled
@@ -209,10 +214,12 @@ def individuals(
     for ax, name, own_limits in zip(axes, shown, limits, strict=True):
         rows = panels[name].rows
         overlay.draw(ax, rows, found.axis, whole if shared else own_limits)
-        title = panels[name].title
+        title = [panels[name].title]
         if study.context not in (None, study.unit) and len(set(study.contexts[rows])) == 1:
-            title += f", {study.context} {printable(study.contexts[rows[0]])}"
-        ax.set_title(text(title, 30), size=8, pad=3)
+            title.append(f"{study.context} {printable(study.contexts[rows[0]])}")
+        if len(line := ", ".join(title)) <= _TITLE_WIDTH:
+            title = [line]
+        ax.set_title("\n".join(text(each, _TITLE_WIDTH) for each in title), size=8, pad=3)
     plan = result.forecast.plan
     left_out = f" ({len(shown)} of {len(worst_first):,} units)" if units is None else ""
     along = text(arrangement.column_label(found.x or bands.IN_ORDER, plan))

@@ -14,6 +14,7 @@ from heldout.errors import DataError
 from heldout.plots import arrangement, style
 from heldout.plots.style import GREY, INK, text
 from heldout.stages import Assessment, Forecast
+from heldout.tables.columns import in_natural_order
 
 _NAMED_UNITS = 30
 _WILD = 30
@@ -40,7 +41,7 @@ def _draw_gaps(ax: Axes, gaps: pd.DataFrame, colour: dict[str, str]) -> None:
             ax.plot(gap, y, "o", color=colour[name], markersize=7, markeredgecolor="white")
         elif not np.isnan(gap):
             edge = ax.get_xlim()[int(gap > 0)]
-            ax.plot(edge, y, ">" if gap > 0 else "<", color=colour[name], clip_on=False)
+            style.edge_marks(ax, edge, y, ">" if gap > 0 else "<", colour[name], "off the axis")
         where = ax.get_yaxis_transform()
         ax.text(1.02, y, word or number(gap), transform=where, va="center", size=8)
     style.category_axis(ax, "y", gaps["mechanism"])
@@ -65,6 +66,7 @@ def ranking(result: Assessment, holdout: str | None = None) -> Figure:
     metric = METRICS[result.study.primary]
     way = "← forecast worse" if result.study.primary == "log_score" else "forecast worse →"
     ax.set_xlabel(f"{metric} minus that of the first, with its 95% interval ({way})", size=8)
+    style.legend(figure, [])
     return figure
 
 
@@ -89,6 +91,7 @@ def calibration_fit(result: Assessment, holdout: str | None = None) -> Figure:
     right.set_title(f"Forecast of {text(held['holdout'].iloc[0], 30)}", weight="bold")
     right.set_xlabel(f"{METRICS[result.study.primary]} minus that of the first")
     right.tick_params(labelleft=False)
+    style.legend(figure, [])
     return figure
 
 
@@ -104,7 +107,8 @@ def _draw_differences(ax: Axes, d: np.ndarray, y: np.ndarray, colour: str) -> No
     ax.plot(d[shown], y[shown], "o", color=colour, ms=4 if few else 2, rasterized=len(d) > 600)
     for edge, sign, marker in zip(limits, (-1, 1), "<>", strict=True):
         if at := arrangement.evenly(y[d == sign * np.inf].tolist(), 300):
-            ax.plot([edge] * len(at), at, marker, color=colour, markersize=5, clip_on=False)
+            words = f"infinitely {'worse' if sign < 0 else 'better'}"
+            style.edge_marks(ax, [edge] * len(at), at, marker, colour, words)
     odd = {"infinite": np.isinf(d).sum(), "without a value": np.isnan(d).sum()}
     if words := ", ".join(f"{n:,} {word}" for word, n in odd.items() if n):
         style.corner(ax, words)
@@ -126,7 +130,8 @@ def unit_differences(
     scores = {name: own.set_index("unit") for name, own in units.groupby("mechanism")}
     base = scores[reference]
     gaps = {n: scores[n]["log_score"].reindex(base.index) - base["log_score"] for n in rivals}
-    codes, contexts = pd.factorize(base["context"])
+    contexts = pd.Index(in_natural_order(base["context"].unique()))
+    codes = contexts.get_indexer(base["context"])
     if len(contexts) > _NAMED_UNITS:
         codes, contexts = np.zeros(len(base), int), contexts[:1]
     y = np.argsort(np.lexsort((gaps[rivals[0]].to_numpy(), codes)))
@@ -154,6 +159,7 @@ def unit_differences(
         axes[0].set(yticks=[], ylim=(1.01 * len(y), -0.01 * len(y) - 1))
         figure.supylabel(f"{len(y):,} units ({text(result.study.unit, 20)}), sorted")
     figure.supxlabel(f"log score minus that of {text(reference, 30)}, in nats (← forecast worse)")
+    style.legend(figure, [])
     return figure
 
 

@@ -206,7 +206,22 @@ def sample(ax: Axes, count: int) -> np.ndarray:
 def corner(ax: Axes, words: str, bottom: bool = False) -> None:
     y, align = (0.02, "bottom") if bottom else (0.98, "top")
     box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
-    ax.text(0.98, y, words, transform=ax.transAxes, ha="right", va=align, size=6.5, bbox=box)
+    place: dict[str, Any] = {"transform": ax.transAxes, "ha": "right", "va": align, "zorder": 5}
+    ax.text(0.98, y, words, size=6.5, bbox=box, **place)
+
+
+def say_if_off_axis(ax: Axes, forecast: np.ndarray) -> None:
+    low, high = ax.get_ylim()
+    if forecast.size and (forecast < low).all():
+        corner(ax, "forecast below the axis", bottom=True)
+    elif forecast.size and (forecast > high).all():
+        corner(ax, "forecast above the axis")
+
+
+def edge_marks(ax: Axes, x: Any, y: Any, marker: Any, colour: str, meaning: str) -> None:
+    """Stand-ins for what an axis cannot hold. `legend` finds them by their label."""
+    look: dict[str, Any] = {"ls": "none", "ms": 5, "mew": 0, "clip_on": False, "zorder": 6}
+    ax.plot(x, y, marker=marker, color=colour, label=meaning, **look)
 
 
 def at_the_edge(ax: Axes, x: np.ndarray, y: np.ndarray, side: str = "y") -> np.ndarray:
@@ -218,7 +233,7 @@ def at_the_edge(ax: Axes, x: np.ndarray, y: np.ndarray, side: str = "y") -> np.n
     for i in np.flatnonzero(beyond):
         edge, inwards = (low, 1) if values[i] < low else (high, -1)
         at = (x[i], edge) if side == "y" else (edge, y[i])
-        ax.plot(*at, "X", color=INK, ms=5, mew=0, clip_on=False, zorder=6)
+        edge_marks(ax, at[0], at[1], "X", INK, "value off the axis")
         offset, align = (0, 7 * inwards), "center"
         if side == "x":
             offset, align = (5 * inwards, 5), "left" if inwards > 0 else "right"
@@ -241,7 +256,7 @@ def marks(ax: Axes, x: np.ndarray, y: np.ndarray, censored: np.ndarray, colour: 
             dots(x[own], y[own], marker, ms=size + 1.8 * abs(flag), mfc=face, mew=edge)
 
 
-def key(label: str, colour: str = INK, marker: str = "", **style: Any) -> Line2D:
+def key(label: str, colour: str = INK, marker: Any = "", **style: Any) -> Line2D:
     """A legend entry: a marker, or else a line."""
     style.setdefault("solid_capstyle", "butt")
     style.setdefault("linestyle", "none" if marker else "-")
@@ -257,7 +272,17 @@ def censoring_keys(censored: np.ndarray) -> list[Line2D]:
 
 
 def legend(figure: Figure, handles: Sequence[Any]) -> None:
-    """To be read row by row, where Matplotlib would fill column by column."""
+    """To be read row by row, where Matplotlib would fill column by column.
+
+    Any `edge_marks` are added, so a figure with no other entries passes none.
+    """
+    drawn = {line.get_label(): line.get_marker() for ax in figure.axes for line in ax.lines}
+    edges: list[Any] = [
+        key(str(n), INK, mark, mew=0) for n, mark in drawn.items() if str(n)[0] != "_"
+    ]
+    handles = [*handles, *edges]
+    if not handles:
+        return
     inches = [0.36 + 0.056 * len(handle.get_label()) for handle in handles]
     across = len(handles)
     while across > 1 and sum(max(inches[i::across]) for i in range(across)) > figure.get_figwidth():

@@ -173,7 +173,11 @@ def reach(result: "Assessment", claim: pd.Series) -> list[Text]:
     units += f" in {n_contexts:,} contexts" if n_contexts > 1 else ""
     units += f", {known:,} of them partly known from calibration" if known else ""
     shows = [f"How they did in a test of {what}, on {units}.", *conditioning(about)]
-    limits = ["That any mechanism is true."]
+    limits = []  # from what is peculiar to this holdout to what holds for any
+    if about["several"]:
+        names = [entry["column"] for entry in filter(None, [first, *about["changed"]])]
+        changed = listing(dict.fromkeys(names))
+        limits.append(f"Several things changed at once ({changed}), so a miss has no single cause.")
     if claim["verdict"] == "better on these outcomes":
         limits.append(
             "The lead is on these outcomes, and says nothing of other units or conditions."
@@ -185,7 +189,5 @@ def reach(result: "Assessment", claim: pd.Series) -> list[Text]:
         limits.append(f"One {study.context or 'context'} supports no claim about another.")
     else:
         limits.append("The result speaks for these contexts, and not for others.")
-    if about["several"]:
-        changed = listing(entry["column"] for entry in about["changed"])
-        limits.append(f"Several things changed at once ({changed}), so a miss has no single cause.")
+    limits.append("No forecast proves a mechanism true.")
     return [Text(" ".join(shows), label="It shows"), Text(" ".join(limits), label="Not shown")]

@@ -1,9 +1,12 @@
 """What was compared: how the rivals differ, and then each in full."""
 
+import re
+from collections import Counter
+from copy import deepcopy
 from typing import TYPE_CHECKING
 
 from heldout.checks import contrast
-from heldout.checks.contrast import Listing
+from heldout.checks.contrast import Listing, Rivals
 from heldout.report.blocks import Block, Facts, Fold, Heading, Listings, Text
 
 if TYPE_CHECKING:
@@ -13,6 +16,31 @@ _MOST_DIFFERENCES, _MOST_LINES, _LONGEST_BRIEF, _MOST_BRIEFS = 8, 300, 160, 8
 _REPEATED = 60
 """A listing of up to so many lines is given whole for every rival."""
 _ELSEWHERE = "Forecast elsewhere and not fitted here, so no part of the frozen plan."
+_SCIENTIFIC = re.compile(r"(?<![\w.])\d(?:\.\d+)?e[-+]\d\d+(?!\w)")
+_GENERATED_ID = re.compile(r"(mw[0-9a-f]{8})(?:_[0-9a-f]{4}){3}_[0-9a-f]{12}")  # SimBiology's
+
+
+def _legible(result: "Assessment") -> Rivals:
+    """The rivals with 8.33e-6 for 8.33333e-06, and generated ids cut. The plan has them whole."""
+    rivals = deepcopy(result.forecast.plan.mechanisms)
+    models = [model for own in rivals.values() for model in own.get("models", ())]
+    fixed = [model["fixed"] for model in models]
+    fixed += [own["python"]["constants"] for own in rivals.values() if "python" in own]
+
+    def short(number: str, digits: int = 3) -> str:
+        mantissa, exponent = f"{float(number):.{digits - 1}e}".split("e")
+        return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
+
+    # Rounding must not hide a difference.
+    alike = Counter(map(short, {n for own in fixed for x in own for n in _SCIENTIFIC.findall(x)}))
+    for lines in fixed:
+        lines[:] = [
+            _SCIENTIFIC.sub(lambda n: short(n[0], 3 if alike[short(n[0])] == 1 else 10), x)
+            for x in lines
+        ]
+    for lines in (*fixed, *(model["equations"] for model in models)):
+        lines[:] = [_GENERATED_ID.sub(r"\1…", line) for line in lines]
+    return rivals
 
 
 def _cut(found: list[Listing], most: int, rest: str) -> Listings:
@@ -28,7 +56,7 @@ def _cut(found: list[Listing], most: int, rest: str) -> Listings:
 
 
 def blocks(result: "Assessment") -> list[Block]:
-    rivals = result.forecast.plan.mechanisms
+    rivals = _legible(result)
     differences, likeness = contrast.differences(rivals), contrast.likeness(rivals)
     whole, found = contrast.listings(rivals, _REPEATED), list[Block]()
     if len(rivals) > 1:
@@ -57,7 +85,7 @@ def blocks(result: "Assessment") -> list[Block]:
 
 def in_brief(result: "Assessment") -> list[Block]:
     """A line for each rival: its description, or else the plainest way in which it differs."""
-    rivals, pairs = result.forecast.plan.mechanisms, []
+    rivals, pairs = _legible(result), []
     differences, likeness = contrast.differences(rivals), contrast.likeness(rivals)
     described = [contrast.description(own).partition("\n\n")[0] for own in rivals.values()]
     for name, words in list(zip(rivals, described, strict=True))[:_MOST_BRIEFS]:

@@ -26,9 +26,7 @@ def _names(result: "Assessment") -> list[str]:
 
 def _in_order(result: "Assessment", name: str, holdout: str) -> pd.DataFrame:
     """Rivals side by side."""
-    rows = views.rows_for(result, name, holdout)
-    keys = [key for key in ("endpoint", "observable", "context") if key in rows]
-    return rows.iloc[rows.groupby(keys, sort=False).ngroup().argsort(kind="stable")]
+    return views.by_context(views.rows_for(result, name, holdout), "endpoint", "observable")
 
 
 def summary(result: "Assessment", holdout: str, every: bool = False) -> list[Block]:

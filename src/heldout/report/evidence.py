@@ -137,7 +137,9 @@ def errors(result: Assessment, holdout: str) -> list[Block]:
     for name in names:
         which = {"holdout": holdout, "observable": name}
         if not is_binary(study, name):
-            words = f"Observed against predicted {name}. Points above the line were underpredicted."
+            words = (
+                f"Observed against predicted {name}. Points above the line were under-predicted."
+            )
             found.append(Picture("observed_predicted", words, which))
         elif name in binned:
             words = (
@@ -198,7 +200,9 @@ def _leaning(result: Assessment, holdout: str) -> list[Block]:
     found: list[Block] = []
     if contexts["context"].nunique() > 1 and contexts["n_units"].max() > 1:
         found += table(
-            contexts.rename(columns={"log_score": "joint_log_score"}),
+            views.by_context(contexts, "mechanism").rename(
+                columns={"log_score": "joint_log_score"}
+            ),
             ["mechanism", "context", "n_units", "joint_log_score", "mcse", "note"],
             "Each context's outcomes, scored together.",
         )
@@ -244,7 +248,7 @@ def differences(result: Assessment, holdout: str) -> list[Block]:
     contexts = contexts[contexts["metric"] == result.study.primary]
     if 1 < contexts["context"].nunique() < standings["n_units"].iloc[0]:
         found += table(
-            contexts,
+            views.by_context(contexts, "mechanism"),
             ["mechanism", "context", "difference", "units_better"],
             f"The difference in {METRICS[result.study.primary]} from “{first}”, in each context.",
         )

@@ -30,7 +30,7 @@ def individuals(result: Assessment, holdout: str) -> list[Block]:
             continue
         each = study.inputs[x][rows].groupby(study.unit_codes[rows]).nunique()
         if each.max() > 1:
-            words = f"{name} in each held-out {study.unit}."
+            words = f"The course of {name} in each held-out {study.unit}."
             if len(each) > MOST_UNITS:
                 words += f" These {MOST_UNITS} run evenly from the worst forecast to the best."
             words += " Lines join the forecasts for its samples."

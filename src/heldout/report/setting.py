@@ -8,7 +8,7 @@ from heldout.display import count, number
 from heldout.report.blocks import Block, Bullets, Facts, Heading, Text, table
 from heldout.stages import Assessment
 from heldout.study.challenge_text import changes, constants
-from heldout.tables.columns import label, listing
+from heldout.tables.columns import in_natural_order, label, listing
 
 _MOST_NAMES = 250
 
@@ -103,7 +103,7 @@ def data(result: Assessment) -> list[Block]:
     units, members = study.inputs[study.unit], []
     scored = views.scored_holdouts(result)
     for part, rows in ({"calibration": study.calibration} | study.held_out).items():
-        names = [label(name) for name in units[rows].dropna().unique().sort_values()]
+        names = in_natural_order(map(label, units[rows].dropna().unique().sort_values()))
         many = len(names) > _MOST_NAMES
         listed = listing(names, 20 if many else _MOST_NAMES)
         words = f"{count(len(names), 'unit')}: {listed}." if names else "No unit."

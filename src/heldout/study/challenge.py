@@ -15,7 +15,15 @@ from heldout.study.facts import Challenge, Change, Covered
 from heldout.study.holdout import Holdout
 from heldout.study.parts import StudyParts
 from heldout.tables import rows
-from heldout.tables.columns import is_numeric, label, labels, listing, numbers, plain
+from heldout.tables.columns import (
+    in_natural_order,
+    is_numeric,
+    label,
+    labels,
+    listing,
+    numbers,
+    plain,
+)
 from heldout.tables.standard import DATES
 
 _DOSE_ITEMS = ("amt", "rate", "dur", "ii", "addl", "ss", "adm")
@@ -77,7 +85,7 @@ def _compare(study: StudyParts, held: np.ndarray, column: str, named: bool) -> _
         before, after = (sorted(set(labels(side).tolist())) for side in (seen, new))
         unseen = sorted(set(after) - set(before))
         change = ("new values" if unseen == after else "some new values") if unseen else None
-        texts = listing(before, 8) or "none", listing(after, 8)
+        texts = listing(in_natural_order(before), 8) or "none", listing(in_natural_order(after), 8)
         same = len(before) == 1 and before == after
     return _Compared(Covered(column=column, calibration=texts[0], held_out=texts[1]), change, same)
 

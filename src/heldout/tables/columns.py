@@ -13,6 +13,7 @@ from heldout.errors import DataError
 MISSING_WORDS = frozenset({"", ".", "na", "n/a", "nan", "null", "#n/a", "<na>"})
 BELOW_LIMIT = re.compile(r"(?:<\s*)?(?:blq|bql|bl?loq|bld|bdl|blod)|<\s*l?lo[qd]", re.IGNORECASE)
 _WIDEST_FIXED_LABEL = 64
+_NUMBER = re.compile(r"((?:(?<!\w)-)?\d+(?:\.\d+)?(?:e[-+]\d+)?)")
 
 
 def header_name(name: str) -> str:
@@ -53,6 +54,29 @@ def labels(column: pd.Series) -> np.ndarray:
     # Fixed-width text sorts and compares fastest, but gives every cell the room of the longest.
     short = values.dtype.kind in "iu" or max(map(len, texts), default=0) <= _WIDEST_FIXED_LABEL
     return np.array([*texts, ""], dtype=str if short else object)[codes]
+
+
+def natural_order(names: Iterable[Any]) -> list[int]:
+    """Positions that sort labels which differ only in their numbers: 2.5 mg, 10 mg, 100 mg.
+
+    Other labels stay where they are, since mild, moderate and severe may be in order already.
+    """
+    pieces = [_NUMBER.split(label(name)) for name in names]
+    alike: dict[tuple[str, ...], list[int]] = {}
+    for place, own in enumerate(pieces):
+        alike.setdefault(tuple(own[::2]), []).append(place)
+    order = list(range(len(pieces)))
+    for places in alike.values():
+        ranked = sorted(places, key=lambda i: list(map(float, pieces[i][1::2])))
+        for place, source in zip(places, ranked, strict=True):
+            order[place] = source
+    return order
+
+
+def in_natural_order[T](names: Iterable[T]) -> list[T]:
+    """The labels in their `natural_order`."""
+    found = list(names)
+    return [found[i] for i in natural_order(found)]
 
 
 def suggest(name: Any, known: Iterable[Any]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,8 @@ class ModelAccount(TypedDict):
     equations: list[str]
     fixed: list[str]
     """``name = value`` for each constant and initial value that neither fit nor table sets."""
+    names: NotRequired[list[str]]
+    """``id: display name`` where those lines have an id in place of a long name."""
 
 
 @dataclass

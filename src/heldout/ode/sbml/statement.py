@@ -14,6 +14,7 @@ from heldout.ode.symbols import Statement
 
 _ID = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.\w+)?")
 _LONGEST = 1000  # characters of one formula
+_LONGEST_NAME = 20  # characters; a longer display name is a description, and hides the formula
 _IMPLICIT = ("default_compartment",)
 _STATES = ("species", "state")
 
@@ -40,7 +41,7 @@ def statement(model: Components, origin: Origin) -> Statement:
             values[name] = words.formula(formula)
         elif number is not None and (number or model.symbols.entries[name].kind not in _STATES):
             values[name] = f"{number:.6g}{_unit(model, name)}"
-    return Statement(*origin, tuple(words.equations()), values)
+    return Statement(*origin, tuple(words.equations()), values, words.described)
 
 
 def _unit(model: Components, name: str) -> str:
@@ -56,7 +57,15 @@ def _unit(model: Components, name: str) -> str:
 class _Words:
     def __init__(self, model: Components) -> None:
         self.model = model
-        self.names = {id_: model.symbols.in_formula(id_) for id_ in model.elements}
+        symbols = model.symbols
+        self.described = {
+            id_: label
+            for id_ in model.elements
+            if len(label := symbols.label(id_)) > max(_LONGEST_NAME, len(id_))
+        }
+        self.names = {
+            i: i if i in self.described else symbols.in_formula(i) for i in model.elements
+        }
 
     def formula(self, tree: libsbml.ASTNode, local: Mapping[str, str] = {}) -> str:
         def name(match: re.Match[str]) -> str:
@@ -80,8 +89,8 @@ class _Words:
         for name, function in model.functions.items():
             if function.getBody() is not None:
                 arguments = map(function.getArgument, range(function.getNumArguments()))
-                head = f"{name}({', '.join(each.getName() for each in arguments)})"
-                yield f"{head} := {libsbml.formulaToL3String(function.getBody())[:_LONGEST]}"
+                head = f"{name}({', '.join(map(self.formula, arguments))})"
+                yield f"{head} := {self.formula(function.getBody())}"
 
     def _scheme(self, reaction: str) -> str:
         sides: dict[int, list[str]] = {-1: [], 1: []}
