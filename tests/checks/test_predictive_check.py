@@ -111,11 +111,11 @@ def test_a_wild_value_is_named_and_flattens_no_figure():
     study = decay_study(table, context="dose", measured_in={"conc": "mg/L", "time": "h"})
     result = ho.assess(study, RIVALS, store=None, draws=100)
     words = " ".join(repr(result).split())
-    assert "conc 5.00e−05 mg/L (animal 14, time 0.5, row 70, held out)" in words
+    assert "conc 5.00e−5 mg/L (animal 14, time 0.5, row 70, held out)" in words
     for name in ("held_out", "forecasts", "individuals", "observed_predicted"):
         figure = getattr(ho.plots, name)(result)
         assert min(ax.get_ylim()[0] for ax in figure.axes) > 0.01
         marked = [ax for ax in figure.axes for line in ax.lines if line.get_marker() == "X"]
-        assert {text.get_text() for ax in marked for text in ax.texts} == {"5.0e−05"}
+        assert {text.get_text() for ax in marked for text in ax.texts} == {"5.0e−5"}
         assert name == "observed_predicted" or figure.get_supxlabel() == "time (h)"
     assert ho.plots.unit_differences(result).axes[0].get_xlim()[0] > -30
