@@ -177,3 +177,12 @@ def test_a_named_quantity_changes_what_a_fit_keeps_and_not_the_model():
     a, b = reporting(0.69), reporting(0.7)
     assert graph_fingerprint(a) == graph_fingerprint(b)
     assert record_fingerprint(a) != record_fingerprint(b)
+
+
+def test_using_an_operation_leaves_its_fingerprint_alone():
+    unused = pt.elemwise.Elemwise(pytensor.scalar.neq)
+    built = graph(lambda _: pm.Normal("k") * unused(pm.Normal("a"), 0))
+    unused.inplace_pattern._hash = None  # as in a process that has compiled nothing yet
+    before = graph_fingerprint(built)
+    pytensor.function([x := pt.dscalar()], unused(x, 0), mode="FAST_COMPILE")
+    assert graph_fingerprint(built) == before

@@ -99,6 +99,7 @@ class _Walk:
     def _operation(self, op: Any) -> str:
         if isinstance(getattr(op, "fingerprint", None), str):
             return digest(op.fingerprint, getattr(op, "gradient", None))
+        hash(op)  # its properties keep their hash once asked, and would then digest differently
         kind, attributes = type(op), dict(sorted(vars(op).items()))
         parts = [getattr(op, name) for name in getattr(op, "__props__", ())]
         # Elemwise holds its scalar operation, Truncated its base, a wrapper the user's function.
