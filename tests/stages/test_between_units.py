@@ -124,7 +124,7 @@ def test_the_report_and_a_loaded_result_have_them(correlated, no_figures):
     loaded = ho.load("result.nc")
     pd.testing.assert_frame_equal(loaded.effects, correlated.effects)
     page = loaded.report().read_text(encoding="utf-8")
-    assert "CV 31% (" in page
+    assert "<span>CV 31%</span> <span>(" in page
     assert "chol[1]" not in page
 
 
