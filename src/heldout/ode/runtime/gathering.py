@@ -61,9 +61,10 @@ def peak_so_far(w: Solver, quantity: Any) -> float:
     return max(doubles(w.v)[quantity.running], doubles(w.v)[quantity.status + LEAVING])
 
 
-@native
-def _note_peak(w: Solver, quantity: Any, smooth: int) -> None:
-    v, running, leaving = doubles(w.v), quantity.running, quantity.status + LEAVING
+@separate
+def _note_peak(w: Solver, q: int, smooth: int) -> None:
+    v, quantity = doubles(w.v), quantity_at(w.quantities, q)
+    running, leaving = quantity.running, quantity.status + LEAVING
     if _is_later(w.now, v[quantity.status + JUMPED]):
         _raise_to(w, running, leaving)
         v[leaving] = -math.inf
@@ -79,7 +80,7 @@ def _note_peak(w: Solver, quantity: Any, smooth: int) -> None:
         _take(w, quantity, running if smooth else leaving)
 
 
-@native
+@separate
 def _note_level(w: Solver, q: int, smooth: int) -> None:
     """The time above is what runs, plus the present time while x is above.
 
@@ -106,11 +107,10 @@ def _note_level(w: Solver, q: int, smooth: int) -> None:
             add(w, running, -sign / speed, RESULT)
 
 
-@separate
+@native
 def _note(w: Solver, q: int, smooth: int) -> None:
-    quantity = quantity_at(w.quantities, q)
-    if quantity.over == Over.PEAK:
-        _note_peak(w, quantity, smooth)
+    if quantity_at(w.quantities, q).over == Over.PEAK:
+        _note_peak(w, q, smooth)
     else:
         _note_level(w, q, smooth)
 
@@ -188,10 +188,16 @@ def _set_running(w: Solver, quantity: Any, runs: int) -> None:
 
 
 @native
-def _recall(w: Solver, quantity: Any, slot: int) -> None:
-    """The result for a window that has a length."""
+def recall(w: Solver, q: int, register: int) -> None:
+    """Fill in the result that outputs read. A window without length has no register."""
+    quantity, slot = quantity_at(w.quantities, q), w.registers + q + register * w.n_quantities
     runs, arriving = doubles(w.v)[quantity.status] != 0.0, quantity.status + ARRIVING
-    if quantity.over == Over.PEAK:
+    if register == NO_REGISTER and quantity.over == Over.PEAK:
+        call(w, quantity.kernel, w.chunks)
+        copy(w, quantity.result, RESULT, 1, w.chunks)
+    elif register == NO_REGISTER:
+        clear(w, quantity.result, 1)
+    elif quantity.over == Over.PEAK:
         # A window's end stays put, even if a jump that is there would move with the inputs.
         best = _higher(w, arriving, slot)
         copy(w, quantity.result, _higher(w, best, quantity.running) if runs else best, 1, w.chunks)
@@ -206,18 +212,13 @@ def _recall(w: Solver, quantity: Any, slot: int) -> None:
 
 @separate
 def keep_window(w: Solver, action: int, q: int, register: int, count: int) -> None:
-    """One of the actions on a quantity's `register`, or on its first `count` registers."""
+    """One of the other actions on a quantity's `register`, or on its first `count` registers."""
     v, quantity, first = doubles(w.v), quantity_at(w.quantities, q), w.registers + q
     slot, is_peak = first + register * w.n_quantities, quantity.over == Over.PEAK
-    if action == Action.RECALL and register != NO_REGISTER:
-        _recall(w, quantity, slot)
-    elif action == Action.RECALL and not is_peak:
-        clear(w, quantity.result, 1)
-    elif action == Action.KEEP and not count:
-        copy(w, slot, quantity.status + ARRIVING, 1, w.chunks)
-    elif action == Action.KEEP or action == Action.RECALL:
-        call(w, quantity.kernel, w.chunks)
-        copy(w, slot if action == Action.KEEP else quantity.result, RESULT, 1, w.chunks)
+    if action == Action.KEEP:
+        if count:
+            call(w, quantity.kernel, w.chunks)
+        copy(w, slot, RESULT if count else quantity.status + ARRIVING, 1, w.chunks)
     else:
         if v[quantity.status]:
             if is_peak and action == Action.OPEN:

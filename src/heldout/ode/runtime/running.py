@@ -16,7 +16,7 @@ from heldout.ode.runtime.dosing import (
     update_infusions,
 )
 from heldout.ode.runtime.events import arm_events, react
-from heldout.ode.runtime.gathering import keep_window
+from heldout.ode.runtime.gathering import keep_window, recall
 from heldout.ode.runtime.memory import (
     Solver,
     copy_bytes,
@@ -134,6 +134,8 @@ def _execute(w: Solver, step: Any, shared: bool) -> None:
     w.pause = step.time if action == Action.ADVANCE and step.value else math.nan
     if action == Action.OBSERVE:
         _observe(w, step.index, step.target)
+    elif action == Action.RECALL:
+        recall(w, step.index, step.target)
     elif action == Action.SET or action == Action.READ:
         _set(w, step, w.member)
     elif action == Action.ADVANCE:
