@@ -64,6 +64,7 @@ def test_every_nonmem_scenario(text, shared_data):
 def test_random_networks(seed, n, looped, monkeypatch):
     if looped:
         monkeypatch.setattr(elimination, "LARGEST_UNROLLED", 0)
+        monkeypatch.setattr(elimination, "LARGEST_UNROLLED_SOLVE", 0)
         monkeypatch.setattr(linking, "compiled", kernels.compiled.__wrapped__)
     text, _, start, rates = network(seed, n)
     values = {f"k{r}": rate for r, rate in enumerate(rates)} | {"s0": start[0]}

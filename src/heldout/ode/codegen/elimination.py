@@ -1,15 +1,17 @@
 """Sparse LU of ``shift * I - J``, pivoting on the diagonal in an order fixed in advance.
 
 Small systems get straight-line code. Large ones get loops over index tables, as the code for
-every product would take minutes to compile and would not fit the instruction cache.
+every product would take minutes to compile and would not fit the instruction cache. A solve has
+far fewer products than a factorisation, and so is written out for larger systems.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 
 from heldout.ode import layout
-from heldout.ode.codegen.ir import ONE, ZERO, Function, literal
+from heldout.ode.codegen.ir import ONE, SCALAR, ZERO, Function, literal
 
 LARGEST_UNROLLED = 5000  # products in a factorisation
+LARGEST_UNROLLED_SOLVE = 10_000  # entries in the factors; tangents take loops all the same
 
 # A compartmental model's pivots are all at least `shift`. One far below it, or lost in the
 # rounding of its own diagonal, is unstable. A shorter step always mends that.
@@ -94,7 +96,7 @@ class Elimination:
         transposed: bool = False,
     ) -> None:
         """Solve for the right-hand side whose entries `right` writes, into `result`."""
-        if self.looped:
+        if self.looped and (kind != SCALAR or len(self.place) > LARGEST_UNROLLED_SOLVE):
             for i in range(len(self.order)):
                 code.store(right(i), result, i, kind)
             self._solve_in_loops(code, lu, result, kind, transposed)
