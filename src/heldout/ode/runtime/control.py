@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from heldout.ode import layout
 from heldout.ode.layout import CLOCK, ERROR, NOW, STEP, Status
 from heldout.ode.runtime.memory import Solver, doubles, integers, native
@@ -10,6 +12,7 @@ from heldout.ode.runtime.tape import tape_step
 
 EPSILON = 2.0**-52
 _EMPTY_SHARE = 1e-9
+_BITS_OF_ONE = 1023 << 52
 
 # A step is sudden if so many of them would fit in the time since the last jump.
 _SUDDEN, _STRICTEST, _FINEST_RTOL = 100.0, 1e4, 1e-10
@@ -99,6 +102,16 @@ def step_error(w: Solver) -> float:
     if pivots == layout.UNSTABLE or (pivots == layout.GROWING and not w.settling):
         return math.nan
     return v[ERROR]
+
+
+@native
+def step_factor(error: float) -> float:
+    """``0.9 * error^-0.1`` within 4%, and next to 0 for NaN.
+
+    A double's bits are nearly its logarithm. A true power would take a sixth of a small solve.
+    """
+    bits = np.float64(abs(error)).view(np.int64)
+    return 0.875 * np.int64(_BITS_OF_ONE + (_BITS_OF_ONE - bits) // 10).view(np.float64)
 
 
 @native

@@ -17,6 +17,7 @@ from heldout.ode.runtime.control import (
     may_step,
     set_time,
     step_error,
+    step_factor,
     tangents_error,
     try_step,
     visible_step,
@@ -133,7 +134,7 @@ def conclude_step(w: Solver) -> None:
         if h > _FINEST_FOR_TANGENTS * shortest or not worst < math.inf:
             error = error if worst < error else worst
 
-    factor = 0.9 * error**-0.1
+    factor = step_factor(error)
     if error <= 1.0:
         accept_step(w)
         set_time(w, min(root, end))
