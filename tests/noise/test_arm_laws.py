@@ -10,6 +10,7 @@ from scipy import integrate, special, stats
 import heldout as ho
 from heldout.noise import Laplace, Noise
 from heldout.noise.laplace import _log_bessel_k
+from heldout.noise.means import _by_size
 from heldout.noise.serial import Courses
 from heldout.scoring.observed import Observed
 
@@ -133,6 +134,22 @@ def test_repeated_spreads_of_the_same_individuals_are_not_counted_as_new():
     assert abs(slope.mean() / curvature) < 0.02
     drawn = law.sample_spreads(law.sample(rng), rng)[1].reshape(count, 5)
     assert np.corrcoef(drawn.T) == pytest.approx(np.corrcoef(real.T), abs=0.06)
+
+
+@pytest.mark.parametrize(("sigma", "least"), [(0.4, 0.9), (1.5, 0.9), (7, 0.5)])
+def test_repeated_spreads_have_a_density_however_wide_the_noise(sigma, least):
+    """An unbounded one would be a false mode. SDs of logs end at 8, which cuts the widest short."""
+    log_variances = np.linspace(-10, np.log(60), 300)
+    cvs = _by_size(np.full(300, 6), np.exp(log_variances / 2), to_cv=True)
+    pairs = np.stack(np.meshgrid(cvs, cvs), axis=-1).ravel()
+    courses = Courses(np.arange(len(pairs)) // 2, np.arange(len(pairs)) % 2.0)
+    arguments = {"sigma": sigma, "correlation_time": 20, "n_arithmetic": 6}
+    arguments = {name: np.full((1, 1), float(value)) for name, value in arguments.items()}
+    law = ho.LogNormal(1, correlation_time=1).correlated_law(
+        np.ones((1, len(pairs))), courses, np.empty(0), **arguments
+    )
+    each = law.log_spreads(Observed.of(np.ones(len(pairs)), spread=pairs)).reshape(-1, 2)
+    assert least < np.exp(each.sum(axis=1)).sum() * np.diff(log_variances)[0] ** 2 < 1.1
 
 
 @pytest.mark.parametrize("arithmetic", [False, True])

@@ -99,9 +99,9 @@ class Arms:
         # A CV also varies with the skewness of the sample's logs, whose variance is known. The
         # next term in sigma acts only in samples so large that they reach the tail.
         skewness = 6 * (n - 2) / ((n + 1) * (n + 3))
-        return 1 / (
-            1 / (n - 1) + variance * skewness / 2 * (1 + variance * (49 / 36 * n / (n + 50)))
-        )
+        added = variance * skewness / 2 * (1 + variance * (49 / 36 * n / (n + 50)))
+        # Below 1 the copula's normal scores fail, and the density would grow without bound.
+        return maths_of(variance).maximum(1 / (1 / (n - 1) + added), 1)
 
     @property
     def _correlation(self) -> Correlation:
