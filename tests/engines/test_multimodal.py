@@ -166,9 +166,18 @@ def test_true_values_have_uniform_ranks_among_the_draws():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("prior_mean", "sampled"), [(0.2, 2), (3.0, 1)])
-def test_a_population_is_weighed_and_scored_by_its_shared_modes(prior_mean, sampled):
-    """Individuals have effects, and the two modes differ only in the prior of their sign."""
+@pytest.mark.parametrize(
+    ("prior_mean", "sampled", "power"), [(0.2, 2, 1), (3.0, 1, 1), (3.0, 1, 2)]
+)
+def test_a_population_is_weighed_and_scored_by_its_shared_modes(
+    prior_mean, sampled, power, monkeypatch
+):
+    """Individuals have effects, and the two modes differ only in the prior of their sign.
+
+    With a power of 2 they miss the held-out one alike, so the light mode needs no sampling.
+    """
+    if power == 2:
+        monkeypatch.setattr("heldout.stages.mode_scores.with_sampled", None)
     rng, ids = np.random.default_rng(0), np.repeat(np.arange(13), 3)
     y = np.where(ids == 12, -2, 4) + rng.normal(0, 0.3, 13)[ids] + rng.normal(0, 0.2, 39)
     table = pd.DataFrame({"id": ids, "held": ids // 12, "y": y})
@@ -176,7 +185,7 @@ def test_a_population_is_weighed_and_scored_by_its_shared_modes(prior_mean, samp
     def population(design):
         t, own = pm.Normal("t", prior_mean, 1), pm.Normal("own", 0, 0.3, dims="id")
         return (
-            pm.math.switch(design["held"].to_numpy() == 1, t, t**2)
+            pm.math.switch(design["held"].to_numpy() == 1, t**power, t**2)
             + own[design.id.cat.codes.to_numpy()]
         )
 
@@ -184,7 +193,7 @@ def test_a_population_is_weighed_and_scored_by_its_shared_modes(prior_mean, samp
     individual = stats.multivariate_normal(cov=0.3**2 + 0.2**2 * np.eye(3)).logpdf
     base = stats.norm(prior_mean).logpdf(t[:, 0])
     base += sum(individual(own - t**2) for own in y.reshape(13, 3)[:12])
-    exact = logsumexp(base + individual(y[-3:] - t)) - logsumexp(base)
+    exact = logsumexp(base + individual(y[-3:] - t**power)) - logsumexp(base)
     study = ho.Study(table, "y", "id", ho.Normal(0.2), HOLDOUT)
     result = ho.assess(study, {"m": population}, store=None)
     assert len(result.forecast.fit.posteriors["m"].diagnostics.weights) == sampled

@@ -103,10 +103,12 @@ class Frozen:
         """The posterior given that the parameters lie in one sampled mode's cell."""
         if (cell := modes.cell(mode)) is None:
             return self
-        chains, _, size = self.posterior.position.shape
-        position = modes.each[mode].draws.reshape(chains, -1, size)
+        return self.with_draws(modes.each[mode].draws, cell, subseed(self.seed, "mode", mode))
+
+    def with_draws(self, draws: Array, cell: ModeCell | None, seed: int) -> "Frozen":
+        """With one mode's draws in place of the posterior's."""
+        position = draws.reshape(len(self.posterior.position), -1, draws.shape[1])
         posterior = replace(self.posterior, position=position, modes=None)
-        seed = subseed(self.seed, "mode", mode)
         part = Frozen(self.bound, posterior, seed, self.density, self.bound.tightening, cell)
         part._predictors = self._predictors
         return part

@@ -4,6 +4,7 @@ The tilted peak is narrower too, which is not charged for.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -12,14 +13,16 @@ from scipy.sparse import csr_array
 from heldout.arrays import Array
 from heldout.model.mode_draws import ModeDraws
 from heldout.scoring.integrals import probes
-from heldout.scoring.integrals.ascent import ascend
-from heldout.scoring.integrals.integral import Likelihood, Unit
+from heldout.scoring.integrals.ascent import climb
+from heldout.scoring.integrals.effects import MAX_EFFECTS
+from heldout.scoring.integrals.integral import Calibration, Likelihood
 from heldout.scoring.integrals.ladder import Outcomes
-from heldout.scoring.integrals.proposals import Proposal
+from heldout.scoring.integrals.tilted import Tilted
 from heldout.scoring.laws import Law
 from heldout.scoring.statistics.replicates import membership
 from heldout.stages.frozen import Frozen
 from heldout.stages.scores import Questions
+from heldout.stages.tilting import calibration_of
 
 _MOST_PARAMETERS = 120
 """Climbs keep to the span of a light mode's 128 draws, which must be the whole space."""
@@ -32,20 +35,28 @@ def peak_bounds(
     frozen: Frozen, questions: Questions, modes: list[ModeDraws], asked: Array
 ) -> Array:
     """Modes by answers: about the most that each adds where ``asked``, and otherwise inf."""
-    bounds, graph = np.full(asked.shape, np.inf), frozen.bound.whole.graph
-    # With effects the joint density has no useful peak.
-    plain = graph.size == len(frozen.draws.index) and not any(p.levels for p in graph.parameters)
-    given = questions.holdout in frozen.bound.study.given
-    if not plain or given or graph.size > _MOST_PARAMETERS:
+    bounds, study = np.full(asked.shape, np.inf), frozen.bound.study
+    if questions.holdout in study.given or len(frozen.draws.index) > _MOST_PARAMETERS:
         return bounds
-    asked = asked & (asked.sum(axis=1, keepdims=True) <= _MOST_CLIMBS)
-    for at, entries, likelihood in _by_rows(questions, asked.any(axis=0)):
-        unit = frozen.unit(questions.rows[at], 10**9)
-        for mode, bound, own in zip(modes, bounds, asked[:, entries], strict=True):
-            if own.any():
-                gains = _gains(frozen, unit, likelihood, mode.draws, np.flatnonzero(own))
-                bound[entries[own]] = mode.log_weight + gains
-    return bounds
+    for mode, bound, wanted in zip(modes, bounds, asked, strict=True):
+        if 0 < wanted.sum() <= _MOST_CLIMBS:
+            with suppress(np.linalg.LinAlgError):
+                light = frozen.with_draws(mode.draws, None, frozen.seed)
+                for entries, gains in _gains(light, questions, wanted):
+                    bound[entries] = mode.log_weight + gains
+    # A climb that could not start shows nothing.
+    return np.where(np.isfinite(bounds), bounds, np.inf)
+
+
+def _gains(light: Frozen, questions: Questions, wanted: Array) -> Iterator[tuple[Array, Array]]:
+    """Some wanted answers, and how far the likelihood of each raises the mode's peak."""
+    # In the model's own coordinates, a density with effects has no useful peak.
+    calibration = calibration_of(light.density, light.posterior, None, light.seed)
+    untilted = _peak(calibration)
+    for at, entries, likelihood in _by_rows(questions, wanted):
+        unit, own = light.unit(questions.rows[at], 10**9), np.flatnonzero(wanted[entries])
+        if unit.n_own <= MAX_EFFECTS:
+            yield entries[own], _tilted_peaks(Tilted(unit, likelihood, calibration), own) - untilted
 
 
 def _by_rows(questions: Questions, wanted: Array) -> Iterator[tuple[Array, Array, Likelihood]]:
@@ -65,26 +76,31 @@ def _columns(outcomes: Outcomes, units: csr_array, tails: tuple[bool, ...], law:
     return np.column_stack([joint, *(outcomes.rows(law, tail) for tail in tails)])
 
 
-def _gains(
-    frozen: Frozen, unit: Unit, likelihood: Likelihood, draws: Array, columns: Array
-) -> Array:
-    """How far each of these columns raises the mode's peak; inf if a climb could not start."""
+def _peak(calibration: Calibration) -> float:
+    scale = calibration.shape.scale
 
-    def terms(x: Array) -> Array:
-        """The log posterior under each column, and last under none."""
-        like = unit.terms(x[:, unit.source], likelihood)[1][:, columns]
-        return frozen.density(x)[:, None] + np.column_stack([like, np.zeros(len(x))])
+    def sloped(_: Array, z: Array) -> tuple[Array, Array]:
+        values, gradients = calibration.density_and_gradient(z)
+        return values, gradients @ scale
 
-    def height(which: Array, x: Array) -> Array:
-        return terms(x)[np.arange(len(x)), which]
+    tried = np.vstack([calibration.shape.centre, calibration.draws])
+    return float(climb(sloped, tried[[calibration.density(tried).argmax()]], scale, _STEPS)[1][0])
 
-    shape = Proposal.from_draws(draws)
-    steps = probes.rays(draws, np.arange(draws.shape[1]), unit.rng)
-    outer = probes.outer_points(shape.centre, steps)[0]
-    tried = np.vstack([shape.centre, draws[:: max(1, len(draws) // 64)], outer])
-    at_tried = terms(tried)
-    # An outer point may lie in a higher mode, whose peak is not the one that is raised.
-    at_tried[-len(outer) :, -1] = -np.inf
-    heights = ascend(height, tried[at_tried.argmax(axis=0)], shape.scale, _STEPS)[1]
-    with np.errstate(invalid="ignore"):
-        return np.nan_to_num(heights[:-1] - heights[-1], nan=np.inf, neginf=np.inf, posinf=np.inf)
+
+def _tilted_peaks(target: Tilted, columns: Array) -> Array:
+    """The peak's height under each of these columns, less that of the effects' prior."""
+    shape, unit = target.start_shape, target.unit
+
+    def sloped(which: Array, z: Array) -> tuple[Array, Array]:
+        points = target.with_slopes(z, shape, columns[which])
+        return points.value(1), points.slope(1) @ shape.scale
+
+    outer = probes.outer_points(
+        shape.centre, probes.rays(target.start, target.exchangeable, unit.rng)
+    )
+    tried = np.vstack([shape.centre, target.start[:: max(1, len(target.start) // 64)], outer[0]])
+    at_tried = target.at(tried)
+    best = np.fmax(at_tried.base[:, None] + at_tried.like[:, columns], -np.inf).argmax(axis=0)
+    # That prior's own peak may lie in a funnel's neck, so take a normal's of the same entropy.
+    prior = unit.terms(unit.draws, target.likelihood)[0].mean() + unit.n_own / 2
+    return climb(sloped, tried[best], shape.scale, _STEPS)[1] - prior

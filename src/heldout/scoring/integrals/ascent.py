@@ -1,4 +1,4 @@
-"""Climb many log densities at once, from function values alone."""
+"""Climb many log densities at once."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,8 @@ from heldout.arrays import Array
 
 type Height = Callable[[Array, Array], Array]
 """``height(which, x)``: the log density of problem ``which[i]`` at ``x[i]``."""
+type Sloped = Callable[[Array, Array], tuple[Array, Array]]
+"""A `Height` that also gives its slopes along the columns of the climb's scale."""
 
 
 def _stencil(height: Height, which: Array, x: Array, offsets: Array) -> Array:
@@ -23,21 +25,40 @@ def ascend(
     delta: float = 1e-3,
     arrived: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, Array]:
+    """`climb` from function values alone.
+
+    Differences are taken over ``delta`` of the scale, wide enough to stand above an ODE solver's
+    error.
+    """
+    offsets = np.vstack([np.zeros(start.shape[1]), delta * scale.T])
+
+    def sloped(which: Array, x: Array) -> tuple[Array, Array]:
+        values = _stencil(height, which, x, offsets)
+        return values[:, 0], (values[:, 1:] - values[:, :1]) / delta
+
+    return climb(sloped, start, scale, steps, 0.01 / delta if delta < 0.005 else 30.0, arrived)
+
+
+def climb(
+    sloped: Sloped,
+    start: Array,
+    scale: Array,
+    steps: int,
+    first_reach: float = 10.0,
+    arrived: Callable[[Array], Array] | None = None,
+) -> tuple[Array, Array]:
     """BFGS from each row of ``start``; returns the points reached and their heights.
 
-    ``scale @ scale.T`` is the first guess at the inverse curvature. Differences are taken over
-    ``delta`` of that scale, wide enough to stand above an ODE solver's error. A climb also ends
-    where ``arrived`` is true.
+    ``scale @ scale.T`` is the first guess at the inverse curvature, and ``first_reach`` the longest
+    first step in that scale. A climb also ends where ``arrived`` is true.
     """
     n, k = start.shape
-    offsets = np.vstack([np.zeros(k), delta * scale.T])
 
     def measure(which: Array, u: Array) -> tuple[Array, Array]:
-        values = _stencil(height, which, start[which] + u @ scale.T, offsets)
-        slope = (values[:, 1:] - values[:, :1]) / delta
-        return values[:, 0], np.where(np.isfinite(slope), slope, 0)
+        value, slope = sloped(which, start[which] + u @ scale.T)
+        return value, np.where(np.isfinite(slope), slope, 0)
 
-    u, reach = np.zeros((n, k)), np.full(n, 0.01 / delta if delta < 0.005 else 30.0)
+    u, reach = np.zeros((n, k)), np.full(n, first_reach)
     inverse = np.tile(np.eye(k), (n, 1, 1))
     with np.errstate(all="ignore"):
         value, slope = measure(np.arange(n), u)

@@ -78,7 +78,6 @@ def has_other_mode(target: Tilted, found: Evidence) -> bool:
     """Whether a peak as high as the draws' lies outside them, across a valley."""
     unit, calibration, shape = target.unit, target.calibration, found.shape
     cloud, values, rng, seen = found.cloud.z, found.cloud.value(1), unit.rng, len(unit.source)
-    exchangeable = np.concatenate([calibration.exchangeable, -1 - unit.exchangeable[seen:]])
     own = unit.draws[: len(calibration.wide_starts), seen:]
     wide_starts = np.hstack([calibration.wide_starts, own])
 
@@ -86,7 +85,7 @@ def has_other_mode(target: Tilted, found: Evidence) -> bool:
         return target.at(z).value(1)
 
     d = cloud.shape[1]
-    steps = rays(cloud, exchangeable, rng)
+    steps = rays(cloud, target.exchangeable, rng)
     points = shape.centre + np.append(0, RADII)[:, None, None] * steps
     profile = density(points.reshape(-1, d)).reshape(len(points), -1)
     with np.errstate(invalid="ignore"):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from heldout.arrays import Array
 from heldout.scoring.integrals.bridge import best_proposals, bridge, by_halves
@@ -43,9 +42,7 @@ class _Population:
         self.size = population_size(target.calibration)
         self.stages = [_Stage(0.0, 0.0, 0.0, target.unit.draws, like)]
         # The posterior's many draws give the first shape; a small population only adjusts it.
-        own = np.diag(start[:, target.fitted :].std(axis=0))
-        fitted = target.calibration.shape.scale if target.fitted else np.zeros((0, 0))
-        self.shape = Proposal(start.mean(axis=0), block_diag(fitted, own))
+        self.shape = target.start_shape
         self.points = Points(start, np.zeros(n), like, np.empty((n, 0)), np.empty((n, 0)))
         self._recent: deque[Points] = deque(maxlen=-(-_POPULATION // self.size))
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from heldout.arrays import Array
-from heldout.scoring.integrals.integral import Likelihood, Unit, UnresolvedError
+from heldout.scoring.integrals.integral import Calibration, Likelihood, Unit, UnresolvedError
 from heldout.scoring.integrals.proposals import Proposal
 from heldout.scoring.integrals.weights import weights_and_ess
 
@@ -49,9 +50,11 @@ class Tilted:
     Its coordinates z are the `Calibration`'s, which may not be the model's, then the unit's own.
     """
 
-    def __init__(self, unit: Unit, likelihood: Likelihood) -> None:
+    def __init__(
+        self, unit: Unit, likelihood: Likelihood, calibration: Calibration | None = None
+    ) -> None:
         self.unit, self.likelihood = unit, likelihood
-        self.calibration = unit.calibration()
+        self.calibration = calibration or unit.calibration()
         self.fitted = self.calibration.draws.shape[1]
         columns, self._read = self.calibration.reading(unit.source)
         self._local = np.concatenate([columns, self.fitted + np.arange(unit.n_own)]).astype(int)
@@ -60,6 +63,17 @@ class Tilted:
     def for_unit(self, z: Array) -> Array:
         """The unit's coordinates."""
         return np.hstack([self._read(z[:, : self.fitted]), z[:, self.fitted :]])
+
+    @cached_property
+    def start_shape(self) -> Proposal:
+        own = np.diag(self.start[:, self.fitted :].std(axis=0))
+        fitted = self.calibration.shape.scale if self.fitted else np.zeros((0, 0))
+        return Proposal(self.start.mean(axis=0), block_diag(fitted, own))
+
+    @cached_property
+    def exchangeable(self) -> Array:
+        own = self.unit.exchangeable[len(self.unit.source) :]
+        return np.concatenate([self.calibration.exchangeable, -1 - own])
 
     @cached_property
     def start_terms(self) -> tuple[Array, Array]:
@@ -74,9 +88,11 @@ class Tilted:
         none = np.empty((len(z), 0))
         return Points(z, self.calibration.density(z[:, : self.fitted]) + prior, like, none, none)
 
-    def with_slopes(self, z: Array, shape: Proposal) -> Points:
+    def with_slopes(self, z: Array, shape: Proposal, columns: Array | None = None) -> Points:
         """The unit's terms are differenced: it reads few columns, and the Metropolis test keeps
         a move exact whatever the gradient's error.
+
+        If the likelihood has several columns, ``columns`` picks one for each point.
         """
         n, m = len(z), len(self._local)
         self.unit.budget.spend(n, self.calibration.work)
@@ -84,7 +100,10 @@ class Tilted:
         offsets = np.zeros((m + 1, z.shape[1]))
         offsets[1 + np.arange(m), self._local] = delta
         stencil = self.for_unit(np.concatenate(z + offsets[:, None]))
-        terms = np.reshape(self.unit.terms(stencil, self.likelihood, charge=False), (2, m + 1, n))
+        prior, like = self.unit.terms(stencil, self.likelihood, charge=False)
+        if columns is not None:
+            like = like[np.arange(len(like)), np.tile(columns, m + 1)]
+        terms = np.reshape([prior, like], (2, m + 1, n))
         slopes = np.zeros((2, *z.shape))
         fitted = slice(self.fitted)
         base, slopes[0, :, fitted] = self.calibration.density_and_gradient(z[:, fitted])
