@@ -39,6 +39,8 @@ class Budget:
     cost: float = 1.0
     work_each: float = np.inf
     """An evaluation of the calibration counts once for each so much work, if that is more."""
+    bridges: int = 20
+    """The most tries of one integral's bridge. Each has up to twice the draws of the last."""
 
     def _count(self, evaluations: int, work: int) -> int:
         return int(evaluations * max(self.cost, work / self.work_each))

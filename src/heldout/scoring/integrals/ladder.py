@@ -37,6 +37,7 @@ DEFAULT_BUDGET = 1_000_000
 MAX_PARAMETERS = 2000
 _ROWS_AT_ONCE = 500
 _WORK_PER_EVALUATION = 50_000
+_BRIDGES_FOR_A_ROW = 4
 # Evaluations; with fewer they would not finish.
 _LEAST_TO_ADAPT, _LEAST_FOR_EACH_POINT, LEAST_TO_TEMPER = 8000, 60, 25_000
 
@@ -166,6 +167,8 @@ def refine_rows(
     unit.budget.cost = max(1.0, unit.rows / 100)
     # Rows are diagnostics, and not worth hours of a slow model's calibration.
     unit.budget.work_each = _WORK_PER_EVALUATION
+    # Nor may one that never settles leave nothing for the others.
+    unit.budget.bridges = _BRIDGES_FOR_A_ROW
     found: dict[tuple[int, bool], Estimate] = {}
     # A tail's draws cover its row's density, which does not reach far enough to return that.
     left = sorted(wanted, key=lambda key: not key[1])

@@ -146,8 +146,11 @@ def _bridge_when_stationary(
             lambda x: target.at(x).value(1), z, values, proposals, population.rng, 3 * values.size
         )
         bridges += 1
-        if np.hypot(error, constant_error) <= WORST_MCSE and (error <= tolerance or bridges >= 3):
+        usable = np.hypot(error, constant_error) <= max(WORST_MCSE, tolerance)
+        if usable and (error <= tolerance or bridges >= 3):
             return log_z, error, history
+        if bridges == target.unit.budget.bridges:
+            break
         steps = min(len(history), 48)
     raise UnresolvedError("the tempered draws did not settle")
 
