@@ -125,9 +125,8 @@ def measure(name):
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or [*PROBLEMS, "537", *TRIALS]:
-        print(
-            name,
-            *(f"{key} {value:.3g}" for key, value in measure(name).items()),
-            sep=", ",
-            flush=True,
-        )
+        try:
+            found = [f"{key} {value:.3g}" for key, value in measure(name).items()]
+        except ho.DataError as error:  # an older release may not read the model
+            found = [f"refused: {error}"]
+        print(name, *found, sep=", ", flush=True)
