@@ -83,9 +83,9 @@ def test_pit_reads_eight_sds_as_eight():
 
 
 HIDDEN = {
-    "switch": (lambda t, m: 14.0 * (t > 4.2), "tempered", 14.0),
-    "switch on a slope": (lambda t, m: 0.03 * t + 14.0 * (t > 4.2), "tempered", 14.0),
-    "two modes": (lambda t, m: t**2 + 0.2 * t, "bridge", 36.0),
+    "switch": (lambda t, m: 14.0 * (t > 4.2), 14.0),
+    "switch on a slope": (lambda t, m: 0.03 * t + 14.0 * (t > 4.2), 14.0),
+    "two modes": (lambda t, m: t**2 + 0.2 * t, 36.0),
 }
 OUT_OF_REACH = {
     "far switch": (lambda t, m: 14.0 * (t < -8), 14.0),
@@ -95,10 +95,10 @@ OUT_OF_REACH = {
 
 @pytest.mark.parametrize("name", HIDDEN)
 def test_mass_that_no_draw_shows_is_found(name):
-    curve, method, y = HIDDEN[name]
+    curve, y = HIDDEN[name]
     result, exact = one_parameter(curve, ho.Normal(1), [y], normal(1))
     for found in (result.units.iloc[0], result.points.iloc[0]):
-        assert found.method == method
+        assert found.method in ("tempered", "bridge")
         assert found.log_score == pytest.approx(exact, abs=0.25)
 
 

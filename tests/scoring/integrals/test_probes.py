@@ -31,12 +31,9 @@ def test_a_curved_ridge_is_one_mode_although_its_mean_lies_off_it(density, modes
         draws = np.column_stack([along, along**2 + WIDTH * across])
         exchangeable = np.arange(2)
         target = SimpleNamespace(
-            unit=SimpleNamespace(
-                rng=rng, source=exchangeable, exchangeable=exchangeable, draws=draws
-            ),
-            calibration=SimpleNamespace(
-                exchangeable=exchangeable, wide_starts=rng.normal(0, 8, (200, 2))
-            ),
+            unit=SimpleNamespace(rng=rng, source=exchangeable, draws=draws),
+            calibration=SimpleNamespace(wide_starts=rng.normal(0, 8, (200, 2))),
+            exchangeable=exchangeable,
             start=draws,
             at=at,
         )
