@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 from heldout.ode import layout, rodas5p
-from heldout.ode.codegen.blocks import DIFFERENTIATED, Assignments
+from heldout.ode.codegen.assignments import DIFFERENTIATED, Assignments
 from heldout.ode.codegen.calls import ARRAYS, LibraryCalls
 from heldout.ode.codegen.elimination import Elimination
 from heldout.ode.codegen.equations import Equations

@@ -5,7 +5,7 @@ from functools import partial
 import sympy as sp
 
 from heldout.ode import layout
-from heldout.ode.codegen.blocks import Blocks
+from heldout.ode.codegen.assignments import Blocks
 from heldout.ode.codegen.expressions import (
     FLAT,
     INFUSION,

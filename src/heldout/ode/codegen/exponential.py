@@ -5,7 +5,7 @@ one level after another, and builds any interval from its binary digits.
 """
 
 from heldout.ode import layout
-from heldout.ode.codegen.blocks import Assignments
+from heldout.ode.codegen.assignments import Assignments
 from heldout.ode.codegen.equations import Equations
 from heldout.ode.codegen.expressions import PARAMETER, SETTING, STILL
 

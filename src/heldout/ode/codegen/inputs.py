@@ -8,7 +8,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from heldout.ode import layout
-from heldout.ode.codegen.blocks import Assignments, Blocks
+from heldout.ode.codegen.assignments import Assignments, Blocks
 from heldout.ode.codegen.expressions import ELAPSED, MOVING, SETTING, TIME, Expressions
 from heldout.ode.codegen.intervals import Intervals
 

@@ -4,7 +4,7 @@ import sympy as sp
 
 from heldout.ode import layout
 from heldout.ode import system as symbolic
-from heldout.ode.codegen.blocks import Blocks
+from heldout.ode.codegen.assignments import Blocks
 from heldout.ode.codegen.expressions import SETTING, STATE, STILL
 from heldout.ode.codegen.lower import Lowering
 from heldout.ode.event_plan import RouteFormulas

@@ -9,7 +9,7 @@ from heldout.ode import layout
 from heldout.ode.codegen import machine
 from heldout.ode.codegen.abreast import side_by_side
 from heldout.ode.codegen.adjoint import write_block_adjoint, write_step_adjoint
-from heldout.ode.codegen.blocks import DIFFERENTIATED, Assignments
+from heldout.ode.codegen.assignments import DIFFERENTIATED, Assignments
 from heldout.ode.codegen.clearance import add_clearance
 from heldout.ode.codegen.elementary import with_definitions
 from heldout.ode.codegen.elimination import Elimination

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from heldout.ode import layout
 from heldout.ode.codegen import course
-from heldout.ode.codegen.blocks import Blocks
+from heldout.ode.codegen.assignments import Blocks
 from heldout.ode.codegen.lower import Lowering
 from heldout.ode.event_plan import Quantity
 from heldout.ode.layout import Over, QuantitySlots

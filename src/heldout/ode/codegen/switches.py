@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from heldout.ode import layout
-from heldout.ode.codegen.blocks import Blocks
+from heldout.ode.codegen.assignments import Blocks
 from heldout.ode.codegen.expressions import MOVING, SETTING, TIME
 
 
