@@ -131,7 +131,7 @@ def _by_tempering(
     if not error <= WORST_MCSE:
         raise UnresolvedError("the posterior is too irregular to normalise; fit with more draws=")
     found, method = None, "tempered"
-    if target.start.shape[1] <= FEW_PARAMETERS:
+    if _suits_adapting(target, tolerance):
         unit.budget.require(_LEAST_TO_ADAPT, target.calibration.work)
         try:
             found = adapt(target, tolerance)
@@ -153,6 +153,16 @@ def _by_tempering(
     shared = np.append(np.zeros(BATCHES), error)
     mcse = float(np.linalg.norm([found.error, error, doubt]))
     return Estimate(found.log_z - constant + correction, mcse, method, shared=shared), found.path
+
+
+def _suits_adapting(target: Tilted, tolerance: float) -> bool:
+    """Near its limit it often fails, and takes several times as long as a bridge.
+
+    With a costly model, only one unit's own score is worth that.
+    """
+    one_unit = tolerance <= UNIT_TOLERANCE and target.unit.budget.cost == 1
+    worth = one_unit or not target.calibration.is_costly
+    return target.start.shape[1] <= (FEW_PARAMETERS if worth else FEW_PARAMETERS // 2)
 
 
 def refine_rows(
