@@ -74,7 +74,7 @@ def test_a_solver_s_error_is_innocent_and_hides_no_real_difference():
     frame = pd.DataFrame({"id": np.repeat([1, 2], 4), "time": [1, 3, 6, 12] * 2})
     frame["dose"] = frame["id"] ** 3
     frame["y"] = 1.5 * model.simulate(frame[["id", "time"]], ["A"])["A"]
-    own = ho.Study(frame, "y", "id", ho.LogNormal(0.005), HIGH, allow_duplicates=True)
+    own = ho.Study(frame, "y", "id", ho.LogNormal(0.002), HIGH, allow_duplicates=True)
 
     def saturable(design):
         return model.predict(design[["id", "time"]], "A", {"k": pm.LogNormal("k")}, rtol=1e-3)
