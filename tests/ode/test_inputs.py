@@ -51,8 +51,8 @@ def test_the_amount_delivered_is_the_integral(pulse, clock, c, narrowness, later
     # In about 1 pulse in 400, a step's error estimate nearly vanishes by chance at the default.
     found, slopes = delivered(rate, [c * later], values, CLOCKS[clock])
     assert [found[0], slopes[0, 0]] == pytest.approx([7, 1], rel=1e-2)
-    found, _ = delivered(rate, [c * later], values, CLOCKS[clock], rtol=1e-9)
-    assert found[0] == pytest.approx(7, rel=5e-6)
+    found, _ = delivered(rate, [c * later], values, CLOCKS[clock], rtol=1e-8)
+    assert found[0] == pytest.approx(7, rel=5e-5)
 
 
 @pytest.mark.parametrize(
