@@ -8,6 +8,7 @@ import pandas as pd
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, Op, Type, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.misc.frozendict import frozendict
 
 from heldout.internals import logcdf_rules, logprob_rules
 from heldout.model.batched import GRAPH_LOCK, Tensor
@@ -89,6 +90,8 @@ class _Walk:
             return self._operation(value)
         if isinstance(value, Variable):
             return self.structure([value], {})
+        if isinstance(value, frozendict):
+            hash(value)  # which it keeps once asked, and would then digest differently
         if isinstance(value, Type):
             return str(value)
         if type(value).__module__.startswith("heldout.ode"):
@@ -99,7 +102,6 @@ class _Walk:
     def _operation(self, op: Any) -> str:
         if isinstance(getattr(op, "fingerprint", None), str):
             return digest(op.fingerprint, getattr(op, "gradient", None))
-        hash(op)  # its properties keep their hash once asked, and would then digest differently
         kind, attributes = type(op), dict(sorted(vars(op).items()))
         parts = [getattr(op, name) for name in getattr(op, "__props__", ())]
         # Elemwise holds its scalar operation, Truncated its base, a wrapper the user's function.

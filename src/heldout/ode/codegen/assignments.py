@@ -81,8 +81,5 @@ class Blocks:
         self.blocks.append(Assignments(assignments))
         return len(self.blocks) - 1
 
-    def _reads(self, kernel: int) -> frozenset[int]:
-        return frozenset(self.graph.slots(node for _, node in self.blocks[kernel].assignments))
-
     def unless_off(self, state: sp.Symbol, node: int) -> int:
         return self.graph.select(self._off.get(state, self.graph.zero), self.graph.zero, node)

@@ -111,6 +111,9 @@ class Equations(Blocks):
         self.accumulated = self.reserve(2 * n) if layout.ACCUMULATES in self.needed else 0
         self.levels = self.size  # a linear model's matrices may follow
 
+    def _reads(self, kernel: int) -> frozenset[int]:
+        return frozenset(self.graph.slots(node for _, node in self.blocks[kernel].assignments))
+
     def _freeze(self, node: int) -> int:
         if node not in self._switches:
             self._switches[node] = self.graph.load(self.reserve(1), SWITCH)
