@@ -74,5 +74,6 @@ if __name__ == "__main__":
     result = ho.cross_validate(make_study(), MECHANISMS, leave_out="trial", seed=1)
     print(result)
     print(result.comparison.query("metric == 'log_score'").to_string())
+    result.report("alogliptin.html")
     figure = ho.plots.held_out(result.folds["trial = NCT01263470"])  # the trial with most arms
     figure.savefig(Path(__file__).with_name("forecast.png"), dpi=130)

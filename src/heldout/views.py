@@ -76,9 +76,14 @@ def standings(result: "Assessment", holdout: str) -> pd.DataFrame:
 
     The difference is in the primary score. An unranked mechanism has none.
     """
-    summary = rows_for(result, "summary", holdout).sort_values("rank", kind="stable")
-    pairs = rows_for(result, "comparison", holdout)
-    wanted = (pairs["metric"] == result.study.primary) & pairs["ranked"]
+    summary, pairs = (rows_for(result, name, holdout) for name in ("summary", "comparison"))
+    return in_rank_order(summary, pairs, result.study.primary)
+
+
+def in_rank_order(summary: pd.DataFrame, pairs: pd.DataFrame, primary: str) -> pd.DataFrame:
+    """`standings`, from the tables of one holdout or of a cross-validation."""
+    summary = summary.sort_values("rank", kind="stable")
+    wanted = (pairs["metric"] == primary) & pairs["ranked"]
     pairs = pairs[wanted & (pairs["rival"] == summary["mechanism"].iloc[0])]
     pairs = pairs.assign(lower=pairs["cautious_lower"], upper=pairs["cautious_upper"])
     gaps = pairs[["mechanism", "difference", "lower", "upper", "units_better"]]

@@ -130,5 +130,5 @@ def test_cross_validation_reports_a_failing_fold():
     folds = {"high": assessed(0.2, rivals={"off": lambda design: 0.6})}
     pooled = CrossValidation("leave one dose out", folds)
     assert pooled.summary["failed"].tolist() == pytest.approx([0.2, 0])
-    assert 'In "m", 20% of draws gave no prediction' in repr(pooled)
+    assert "In “m”, 20% of draws gave no prediction" in repr(pooled)
     assert set(pooled.comparison.query("ranked")["metric"]) == {"log_score"}

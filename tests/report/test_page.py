@@ -1,45 +1,16 @@
-import base64
 import re
 import shutil
 import subprocess
-from html.parser import HTMLParser
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from support.report_page import Page, read
 from support.report_studies import LABELS, RIVALS, decay, decay_study, decay_table
 
 import heldout as ho
 from heldout.report import contents, verification
 from heldout.report.blocks import Table
 from heldout.report.terms import COLUMNS
-
-
-class Page(HTMLParser):
-    """A page's tags, addresses, and words by section."""
-
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.addresses, self.words, self._section = set(), [], {"": ""}, ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.addresses += [value for name, value in attrs if name in ("src", "href")]
-        if tag == "section":
-            self._section = dict(attrs)["id"]
-            self.words[self._section] = ""
-
-    def handle_data(self, data):
-        self.words[self._section] = " ".join([self.words[self._section], *data.split()]).strip()
-
-    def figure_words(self):
-        images = [base64.b64decode(a.split(",")[1]) for a in self.addresses if a[0] != "#"]
-        return {w.strip() for svg in images for w in ElementTree.fromstring(svg).itertext()}
-
-
-def read(path):
-    return Page(path.read_text(encoding="utf-8"))
 
 
 def test_the_first_screen_has_the_claim_status_ranking_and_criteria(plain, report_of):

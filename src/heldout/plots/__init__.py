@@ -13,13 +13,14 @@ from heldout.plots.honesty import coverage, pit_ecdf, reliability, variance, vpc
 from heldout.plots.misses import observed_predicted, residuals
 from heldout.plots.overlay import held_out, individuals
 from heldout.plots.parameters import parameters, sensitivity
-from heldout.plots.rivals import calibration_fit, power, ranking, unit_differences
+from heldout.plots.rivals import calibration_fit, fold_differences, power, ranking, unit_differences
 from heldout.plots.scenarios import scenario
 
 __all__ = [
     "calibration_fit",
     "coverage",
     "effects",
+    "fold_differences",
     "forecasts",
     "forest",
     "held_out",

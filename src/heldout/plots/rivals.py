@@ -14,6 +14,7 @@ from heldout.errors import DataError
 from heldout.plots import arrangement, style
 from heldout.plots.style import GREY, INK, text
 from heldout.stages import Assessment, Forecast
+from heldout.stages.crossvalidation import CrossValidation
 from heldout.tables.columns import in_natural_order
 
 _NAMED_UNITS = 30
@@ -159,6 +160,34 @@ def unit_differences(
         axes[0].set(yticks=[], ylim=(1.01 * len(y), -0.01 * len(y) - 1))
         figure.supylabel(f"{len(y):,} units ({text(result.study.unit, 20)}), sorted")
     figure.supxlabel(f"log score minus that of {text(reference, 30)}, in nats (← forecast worse)")
+    style.legend(figure, [])
+    return figure
+
+
+@style.styled
+def fold_differences(folds: CrossValidation) -> Figure:
+    """Each fold's log score minus that under the first in the ranking over all folds.
+
+    Below 0, the first forecast that fold better.
+    """
+    first, *rivals = folds.summary.sort_values("rank", kind="stable")["mechanism"]
+    arrangement.require_rows(len(rivals), "differences, with one mechanism")
+    scores = folds.by_fold.pivot(index="holdout", columns="mechanism", values="log_score")
+    scores, colour = scores.loc[list(folds.folds)], colours(next(iter(folds.folds.values())))
+    y, rivals = np.arange(len(scores)), rivals[: views.MOST_DRAWN]
+    named = len(y) <= _NAMED_UNITS
+    figure, axes = style.wrapped(
+        len(rivals), max(0.14 * len(y), 1.2) if named else 2.4, sharey=True
+    )
+    figure.set_figwidth(min(style.WIDTH, 2.6 + 1.4 * len(rivals)))
+    for ax, name in zip(axes, rivals, strict=True):
+        _draw_differences(ax, (scores[name] - scores[first]).to_numpy(float), y, colour[name])
+        ax.set_title(text(name, 22), weight="bold")
+    if named:
+        style.category_axis(axes[0], "y", scores.index)
+    else:
+        axes[0].set(yticks=[], ylim=(1.01 * len(y), -0.01 * len(y) - 1), ylabel=f"{len(y):,} folds")
+    figure.supxlabel(f"log score minus that of {text(first, 22)} (← forecast worse)")
     style.legend(figure, [])
     return figure
 

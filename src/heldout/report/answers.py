@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _CRITERION = ["criterion", "observable", "value", "result"]
 _NAMED_OBSERVABLES = 3
-_CHECKED = {
+CHECKED = {
     "too wide": "Its intervals are too wide.",
     "too narrow": "Its intervals are too narrow.",
     "biased": "It is biased.",
@@ -32,9 +32,8 @@ _CHECKED = {
 }
 
 
-def _closest(result: "Assessment", claim: pd.Series) -> pd.Series:
+def _closest(pairs: pd.DataFrame, claim: pd.Series) -> pd.Series:
     """The comparison that limits the claim: of the first with its runner-up, as a rule."""
-    pairs = views.rows_for(result, "comparison", claim["holdout"])
     pairs = pairs[(pairs["mechanism"] == claim["best"]) & (pairs["metric"] == claim["metric"])]
     pairs = pairs[pairs["ranked"]].reindex(columns=[*{*pairs, "joint_difference"}])
     pairs = pairs.sort_values("difference", key=abs, kind="stable")
@@ -45,11 +44,11 @@ def _closest(result: "Assessment", claim: pd.Series) -> pd.Series:
     return (doubtful if claim["verdict"] == "not separated" and len(doubtful) else pairs).iloc[0]
 
 
-def how_sure(result: "Assessment", claim: pd.Series) -> list[Text]:
+def how_sure(pairs: pd.DataFrame, claim: pd.Series) -> list[Text]:
     verdict, best = claim["verdict"], f"“{claim['best']}”"
     if not claim["runner_up"]:
         return []
-    pair, sign = _closest(result, claim), BETTER[claim["metric"]]
+    pair, sign = _closest(pairs, claim), BETTER[claim["metric"]]
     rival, joint = f"“{pair['rival']}”", pair["joint_difference"]
     if np.isinf(pair["difference"]):
         return [Text(f"{rival} gave an outcome no chance at all.", label="How sure?")]
@@ -61,7 +60,9 @@ def how_sure(result: "Assessment", claim: pd.Series) -> list[Text]:
     ahead = f"{pair['units_better']:,.0f} of {count(int(pair['n_units']), 'unit')}"
     jointly = cell("log_score", joint)
     if verdict == "too few units":
-        why = "So few units support no general claim."
+        why = (
+            f"So few {'folds' if pair['counted'] == 'fold' else 'units'} support no general claim."
+        )
     elif ends[0] <= 0:
         why = "The interval includes 0, so no claim is made."
     elif joint < JOINT_LEAD:
@@ -147,7 +148,7 @@ def good_enough(result: "Assessment", claim: pd.Series) -> list[Text]:
             lines.append(f"The best forecast misses the data. {faults['text'].iloc[0]}")
             tone = "warning"
         else:
-            lines.append(_CHECKED.get(own["uncertainty"], "Its uncertainty cannot be judged here."))
+            lines.append(CHECKED.get(own["uncertainty"], "Its uncertainty cannot be judged here."))
         typical = [words for _, row in errors.iterrows() if (words := _typical_error(result, row))]
         if typical:
             binary = errors.reindex(columns=["accuracy"])["accuracy"].notna().all()

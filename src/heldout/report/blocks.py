@@ -51,6 +51,8 @@ class Picture(NamedTuple):
     """A name in `heldout.plots`, which only the HTML page imports."""
     caption: str
     arguments: Mapping[str, Any] = {}
+    of: Any = None
+    """The result to draw, if it is not the page's own."""
 
 
 class KeyLines(NamedTuple):

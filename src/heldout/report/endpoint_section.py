@@ -33,12 +33,17 @@ def summary(result: "Assessment", holdout: str, every: bool = False) -> list[Blo
     """Fold errors and coverage of each endpoint: for ``every`` rival, or else for the first."""
     if not result.study.endpoints:
         return []
-    rows = _in_order(result, "endpoint_summary", holdout)
-    rows = rows.sort_values("endpoint", key=lambda n: ~n.str.endswith(" ratio"), kind="stable")
+    rows = views.rows_for(result, "endpoint_summary", holdout)
     if not every:
         rows = rows[rows["mechanism"] == views.standings(result, holdout)["mechanism"].iloc[0]]
+    return summary_table(result, rows, 200 if every else 8)
+
+
+def summary_table(result: "Assessment", rows: pd.DataFrame, most: int) -> list[Block]:
+    rows = views.by_context(rows, "endpoint", "observable")
+    rows = rows.sort_values("endpoint", key=lambda n: ~n.str.endswith(" ratio"), kind="stable")
     caption = "Endpoints, over held-out profiles. A mean or a ratio has one value for each context."
-    return table(rows, [*_names(result), "mechanism", *_FIGURES], caption, most=200 if every else 8)
+    return table(rows, [*_names(result), "mechanism", *_FIGURES], caption, most=most)
 
 
 def blocks(result: "Assessment", holdout: str) -> list[Block]:

@@ -24,6 +24,7 @@ from heldout.report.blocks import (
     with_interval,
 )
 from heldout.report.terms import COLUMNS
+from heldout.study import Study
 from heldout.tables.columns import label, listing
 
 if TYPE_CHECKING:
@@ -32,20 +33,22 @@ if TYPE_CHECKING:
 MOST_FIGURES = 8
 """Figures are drawn for this many observables, and for as many holdouts. Tables cover them all."""
 _NAMED, _MOST_CAUTIONS = 3, 8
-_STATUS = {
+STATUS = {
     "independent": ("good", "Independent test."),
     "development": ("warning", "Development result, not an independent test."),
     "unrecorded": ("warning", "Not known to be an independent test."),
 }
 
 
+def outcomes(study: Study) -> str:
+    return listing(study.noise, 4) if study.observable else study.outcome
+
+
 def title(result: "Assessment") -> str:
-    study = result.study
-    outcomes = listing(study.noise, 4) if study.observable else study.outcome
     for look in result.looks.values():
         if "cross_validation" in look:
-            return f"Cross-validation, {look['cross_validation']}: {outcomes}"
-    return f"Held-out assessment: {outcomes}"
+            return f"Cross-validation, {look['cross_validation']}: {outcomes(result.study)}"
+    return f"Held-out assessment: {outcomes(result.study)}"
 
 
 def headline(result: "Assessment", holdout: str) -> str:
@@ -80,11 +83,16 @@ def _status(result: "Assessment", holdout: str) -> Text:
         words += f" The record does not cover what was forecast elsewhere: {listing(outside)}."
     if "cross_validation" in look and look["status"] == "independent":
         return Text(words, "good", "One fold, not an external test.")
-    return Text(words, *_STATUS[look["status"]])
+    return Text(words, *STATUS[look["status"]])
 
 
-def _ranking(result: "Assessment", holdout: str) -> list[Block]:
-    study, rows = result.study, views.standings(result, holdout)
+def holdout_ranking(result: "Assessment", holdout: str) -> list[Block]:
+    observable = views.rows_for(result, "observables", holdout).iloc[0]
+    return ranking(result.study, views.standings(result, holdout), observable, "uncertainty")
+
+
+def ranking(study: Study, rows: pd.DataFrame, observable: pd.Series, last: str) -> list[Block]:
+    """`views.standings` as a table. ``observable`` has the unit or prevalence of a lone one."""
     compared = rows["difference"].notna().any()
     kind = "rmse" if study.primary == "squared_error" else "difference"
     gaps = [with_interval(kind, *own) for own in rows[["difference", "lower", "upper"]].values]
@@ -100,7 +108,6 @@ def _ranking(result: "Assessment", holdout: str) -> list[Block]:
         scores.insert(1, "joint_log_score")
     binary = "accuracy" in rows and rows["accuracy"].notna().any()
     errors = ["brier", "accuracy"] if binary else ["rmse", "coverage_95"]
-    observable = views.rows_for(result, "observables", holdout).iloc[0]
     unit = f" ({observable['measured_in']})" if observable["measured_in"] else ""
     caption = "A higher log score is a better forecast."
     if compared:
@@ -113,7 +120,7 @@ def _ranking(result: "Assessment", holdout: str) -> list[Block]:
             f" Accuracy calls a probability of {study.threshold:g} or more positive; "
             f"{observable['prevalence']:.1%} of these outcomes are."
         )
-    columns = ["rank", "mechanism", *scores, "difference", *errors, "uncertainty"]
+    columns = ["rank", "mechanism", *scores, "difference", *errors, last]
     headings = {"rmse": f"RMSE{unit}"}
     return table(rows, columns, caption, headings, keep=["rank", "log_score"])
 
@@ -153,10 +160,14 @@ def given_rows(result: "Assessment", rows: pd.DataFrame) -> list[Block]:
     )
 
 
-def _cautions(result: "Assessment", holdout: str) -> list[str]:
-    """What limits the claim, beyond what its own text says."""
+def _weak_test(result: "Assessment", holdout: str) -> list[str]:
     power = result.power
-    lines = list(power["note"][(power["holdout"] == holdout) & power["weak"]].unique())
+    return list(power["note"][(power["holdout"] == holdout) & power["weak"]].unique())
+
+
+def cautions(result: "Assessment", holdout: str) -> list[str]:
+    """What limits the claim, beyond what its own text says."""
+    lines = []
     scored = views.rows_for(result, "points", holdout)["observable"]
     found = result.serial_correlation.query("found")
     streaks = found[found["observable"].isin(scored)].groupby("observable")["mechanism"].size()
@@ -234,7 +245,7 @@ def _overview(result: "Assessment") -> list[Block]:
 def _holdout(result: "Assessment", holdout: str, drawn: bool) -> list[Block]:
     claim = views.rows_for(result, "claims", holdout).iloc[0]
     lines = [
-        *answers.how_sure(result, claim),
+        *answers.how_sure(views.rows_for(result, "comparison", holdout), claim),
         *answers.good_enough(result, claim),
         *answers.reach(result, claim),
     ]
@@ -244,17 +255,16 @@ def _holdout(result: "Assessment", holdout: str, drawn: bool) -> list[Block]:
         Text(headline(result, holdout), "lead"),
         _status(result, holdout),
         KeyLines(lines, Picture("held_out", words, {"holdout": holdout}) if drawn else None),
-        *_ranking(result, holdout),
+        *holdout_ranking(result, holdout),
         *_given(result, holdout),
         *endpoint_section.summary(result, holdout),
     ]
     # Format 1 has the claim only as a whole.
     said = claim["cautions"].splitlines() if "cautions" in claim else [claim["text"]]
-    if cautions := [*said, *_cautions(result, holdout)]:
-        names = result.tables["summary"]["mechanism"].unique()
-        for name in names:
-            cautions = [line.replace(f'"{name}"', f"“{name}”") for line in cautions]
-        found.append(Bullets(cautions))
+    if said := [*said, *_weak_test(result, holdout), *cautions(result, holdout)]:
+        for name in result.tables["summary"]["mechanism"].unique():
+            said = [line.replace(f'"{name}"', f"“{name}”") for line in said]
+        found.append(Bullets(said))
     return (
         [*found, Fold("The claim in full", [Text(claim["text"])])] if "cautions" in claim else found
     )

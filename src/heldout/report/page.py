@@ -41,7 +41,8 @@ def _image(context: Any, picture: Picture) -> dict[str, str]:
     buffer = io.BytesIO()
     with mpl.rc_context(RC), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
-        figure = getattr(plots, picture.function)(context["result"], **picture.arguments)
+        source = picture.of or context["result"]
+        figure = getattr(plots, picture.function)(source, **picture.arguments)
         # Left to savefig, the layout would cost a whole drawing more.
         FigureCanvasSVG(figure)
         figure.get_layout_engine().execute(figure)

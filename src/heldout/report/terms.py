@@ -31,6 +31,8 @@ _LABELS = {
     "unit": "Unit",
     "row": "Row",
     "part": "Part",
+    "left_out": "Left out",
+    "first": "First",
     "metric": "Score",
     "level": "Level",
     "parameter": "Parameter",
@@ -55,6 +57,7 @@ _LABELS = {
 }
 _COUNTS = {
     "rank": "Rank",
+    "folds_missed": "Folds with a miss",
     "rows": "Rows",
     "units": "Units",
     "n_units": "Units",

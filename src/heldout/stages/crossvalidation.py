@@ -1,19 +1,23 @@
 """Cross-validation: fit, forecast and score once for each fold, and pool the folds."""
 
+import os
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from heldout.checks import failures, sentences
+from heldout.checks.claims import Claim, claim
 from heldout.checks.comparison import Comparison, UnitScores, Unranked, comparison
 from heldout.checks.endpoint_tables import TABLES, EndpointSummary, summarised
 from heldout.checks.joint_tables import JointScore
+from heldout.checks.ranking import Summary, ranked
+from heldout.checks.replication import Replication
 from heldout.checks.spread import SKEW_BLOCKS, Spread, normal_blocks
 from heldout.checks.tables import frame
-from heldout.display import plain_table, printable_lines
 from heldout.engines.protocol import Effort
 from heldout.errors import DataError
 from heldout.interrupts import interruptible
@@ -38,6 +42,12 @@ def _sum(values: pd.Series) -> float:
     return float(values.to_numpy().sum())
 
 
+class _Judged(NamedTuple):
+    ranks: list[float]
+    pairs: pd.DataFrame
+    claim: Claim
+
+
 @dataclass(frozen=True, repr=False)
 class CrossValidation:
     """Each unit's scores from the fit that left it out.
@@ -57,6 +67,11 @@ class CrossValidation:
         frames = [f[f["holdout"] == name] for name, f in zip(self.folds, frames, strict=True)]
         frames = [f for f in frames if len(f)] or frames  # an empty one would spoil the types
         return pd.concat(frames, ignore_index=True).assign(validation=self.label)
+
+    @property
+    def study(self) -> Study:
+        """That of the first fold. The others differ in the split and in learnt transforms."""
+        return next(iter(self.folds.values())).study
 
     @property
     def label(self) -> str:
@@ -109,6 +124,11 @@ class CrossValidation:
         return frame(EndpointSummary, rows).drop(columns="holdout").assign(validation=self.label)
 
     @property
+    def criteria(self) -> pd.DataFrame:
+        """One row per mechanism, fold and acceptance criterion."""
+        return self._stacked("criteria")
+
+    @property
     def by_fold(self) -> pd.DataFrame:
         """The folds' own summaries: one row per mechanism and fold."""
         return self._stacked("summary")
@@ -146,17 +166,23 @@ class CrossValidation:
 
     @property
     def summary(self) -> pd.DataFrame:
-        """One row per mechanism, over all folds."""
-        return self._summary.copy()
+        """One row per mechanism, over all folds, with its rank in the primary score."""
+        return self._summary.assign(rank=self._judged.ranks)
 
     @property
     def comparison(self) -> pd.DataFrame:
         """One row per metric and ordered pair, with an interval that counts the folds."""
-        return self._comparison.copy()
+        return self._judged.pairs.copy()
+
+    @property
+    def claim(self) -> pd.Series:
+        """The ``best`` mechanism, the ``runner_up``, and the ``verdict`` on its lead."""
+        own = frame(Claim, [self._judged.claim]).iloc[0]
+        return own[["metric", "best", "runner_up", "verdict", "optimism"]]
 
     @cached_property
-    def _comparison(self) -> pd.DataFrame:
-        summary = self.summary.set_index("mechanism")
+    def _judged(self) -> _Judged:
+        summary, study = self._summary.set_index("mechanism"), self.study
         unranked = dict.fromkeys(summary.index[summary["n_unresolved"] > 0], Unranked("unresolved"))
         unranked |= dict.fromkeys(summary.index[~summary["converged"]], Unranked("unconverged"))
         # A unit that is in several folds has a score in each.
@@ -165,12 +191,10 @@ class CrossValidation:
         for table in (points, units):
             table["unit_label"] = table["unit"]
             table["unit"] = cells.get_indexer(pd.MultiIndex.from_frame(table[keys]))
-        study = next(iter(self.folds.values())).study
         if study.context is None and self.at_random:
             points["context"] = ""
-        scores = UnitScores(
-            study, points, units, "fold", pd.factorize(cells.get_level_values(0))[0]
-        )
+        design = Replication("fold", pd.factorize(cells.get_level_values(0))[0], designed=False)
+        scores = UnitScores(study, points, units, design.counted, design.clusters)
         spreads = {name: self._spread(name) for name in summary.index}
         rows, _ = comparison(scores, "", spreads, unranked)
         pairs = sentences.worded(Comparison, rows, study).drop(columns=["holdout", "noise_margin"])
@@ -178,7 +202,14 @@ class CrossValidation:
         each = self._stacked("comparison").groupby(keys)["mcse"].agg(lambda e: np.sqrt(_sum(e**2)))
         pairs["mcse"] = each.reindex(pd.MultiIndex.from_frame(pairs[keys])).to_numpy()
         pairs["note"] = [f"{note}; {_CAVEAT}" if note else _CAVEAT for note in pairs["note"]]
-        return pairs.assign(validation=self.label)
+        standing = summary[["status", "converged", "n_unresolved"]].to_dict("index")
+        forecasts = [Summary(mechanism=name, **own) for name, own in standing.items()]
+        forecasts = ranked(forecasts, scores, study.primary, None)
+        return _Judged(
+            [own.rank for own in forecasts],
+            pairs.assign(validation=self.label),
+            claim(study.primary, scores, design, forecasts, rows, [], seed=0),
+        )
 
     def _spread(self, name: str) -> Spread:
         blocks = []
@@ -189,21 +220,23 @@ class CrossValidation:
         own = self._summary[self._summary["mechanism"] == name].iloc[0]
         return Spread(JointScore(own["joint_log_score"], own["joint_mcse"]), blocks)
 
+    def report(
+        self, path: str | os.PathLike[str] = "report.html", *, title: str | None = None
+    ) -> Path:
+        """Write one self-contained HTML file on all the folds, and return its path."""
+        from heldout.report.cross_validated import write_folds
+
+        return write_folds(self, path, title)
+
+    def _repr_html_(self) -> str:
+        from heldout.report.cross_validated import folds_html
+
+        return folds_html(self)
+
     def __repr__(self) -> str:
-        summary = self.summary
-        lines = [f"Cross-validation, {self.scheme}. Every row also calibrated other folds."]
-        lines.append(
-            plain_table(summary.drop(columns=["validation", "joint_mcse", "failed", "note"]))
-        )
-        if len(endpoints := self.endpoint_summary):
-            shown = ["mechanism", "endpoint", "observable", "n", "aafe", "within_twofold"]
-            lines += ["", plain_table(endpoints[[*shown, "coverage_95"]])]
-        lines += [
-            f'In "{name}", {note}; only its log score counts them.'
-            for name, note in summary[["mechanism", "note"]].values
-            if note
-        ]
-        return printable_lines("\n".join(lines))
+        from heldout.report.cross_validated import folds_text
+
+        return folds_text(self)
 
 
 @interruptible()
