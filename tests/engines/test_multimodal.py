@@ -16,6 +16,7 @@ from support.several_modes import CASES, HOLDOUT
 import heldout as ho
 from heldout.engines import masses, multimodal
 from heldout.stages import sample_all
+from heldout.stages.tilted_peaks import peak_bounds
 
 SLOW = ("unequal, 100 parameters", "light, 30 parameters", "flip-flop ODE")
 
@@ -213,3 +214,27 @@ def test_a_light_mode_within_reach_of_a_heavy_one_still_decides_a_tail():
     each = stats.norm(centres, np.hypot(0.5, 1.2))
     assert point.log_score == pytest.approx(np.log(weights @ each.pdf(-3)), abs=0.2)
     assert point.pit == pytest.approx(weights @ each.cdf(-3), rel=0.2)
+
+
+@pytest.mark.parametrize(("y", "decides"), [(3.5, False), (-3, True)])
+def test_a_light_mode_is_not_credited_with_the_heavy_peak_that_a_tilt_leads_to(
+    y, decides, monkeypatch
+):
+    table = pd.DataFrame({"id": [0, 1], "held": [0, 1], "y": [0.0, y], "sd": [100, 0.3]})
+    weights, centres, sds = softmax([0, -12]), np.array([3, -3]), np.array([0.5, 1.0])
+    found = []
+
+    def level(design):
+        return pm.NormalMixture("t", weights, centres, sds) * np.ones(len(design))
+
+    def of_every_answer(frozen, questions, modes, asked):
+        found.append(peak_bounds(frozen, questions, modes, np.ones_like(asked)))
+        return found[-1]
+
+    monkeypatch.setattr("heldout.stages.mode_scores.peak_bounds", of_every_answer)
+    study = ho.Study(table, "y", "id", ho.Normal("sd"), HOLDOUT)
+    result = ho.assess(study, {"m": level}, store=None)
+    exact = np.log(weights @ stats.norm(centres, np.hypot(sds, 0.3)).pdf(y))
+    assert result.units.log_score.item() == pytest.approx(exact, abs=0.2)
+    light = found[0][1, 0]
+    assert light > exact if decides else light < exact - 5

@@ -64,9 +64,7 @@ def answer(
     scorer = ModeScorer(frozen, questions, modes, refine)
     answers, figures = scorer.over_sampled(wanted)
     # Sampling a mode takes as long as a fit, so the screen's doubts get a closer look first.
-    bounds = peak_bounds(
-        frozen, questions, modes.each, wanted & (scorer.excess_of_light(answers) > 0)
-    )
+    bounds = peak_bounds(frozen, questions, modes, wanted & (scorer.excess_of_light(answers) > 0))
     excess = np.where(wanted, scorer.excess_of_light(answers, bounds), -np.inf)
     if (open_ := (excess > 0).any(axis=0)).any() and budget >= ladder.LEAST_TO_TEMPER:
         # Units decide the comparison, so the modes that they need come before those of rows.

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from heldout.arrays import Array
-from heldout.model.mode_draws import ModeDraws
+from heldout.model.mode_draws import Modes
 from heldout.scoring.integrals import probes
 from heldout.scoring.integrals.ascent import climb
 from heldout.scoring.integrals.effects import MAX_EFFECTS
@@ -26,37 +26,47 @@ from heldout.stages.tilting import calibration_of
 
 _MOST_PARAMETERS = 120
 """Climbs keep to the span of a light mode's 128 draws, which must be the whole space."""
-_STEPS = 80
+_STEPS = 300
 _MOST_CLIMBS = 200
 """Past this many, sampling the mode is no slower."""
 
 
-def peak_bounds(
-    frozen: Frozen, questions: Questions, modes: list[ModeDraws], asked: Array
-) -> Array:
+def peak_bounds(frozen: Frozen, questions: Questions, modes: Modes, asked: Array) -> Array:
     """Modes by answers: about the most that each adds where ``asked``, and otherwise inf."""
     bounds, study = np.full(asked.shape, np.inf), frozen.bound.study
     if questions.holdout in study.given or len(frozen.draws.index) > _MOST_PARAMETERS:
         return bounds
-    for mode, bound, wanted in zip(modes, bounds, asked, strict=True):
+    for mode, bound, wanted in zip(modes.each, bounds, asked, strict=True):
         if 0 < wanted.sum() <= _MOST_CLIMBS:
             with suppress(np.linalg.LinAlgError):
                 light = frozen.with_draws(mode.draws, None, frozen.seed)
-                for entries, gains in _gains(light, questions, wanted):
+                for entries, gains in _gains(light, questions, modes, wanted):
                     bound[entries] = mode.log_weight + gains
-    # A climb that could not start shows nothing.
-    return np.where(np.isfinite(bounds), bounds, np.inf)
+    return bounds
 
 
-def _gains(light: Frozen, questions: Questions, wanted: Array) -> Iterator[tuple[Array, Array]]:
-    """Some wanted answers, and how far the likelihood of each raises the mode's peak."""
+def _gains(
+    light: Frozen, questions: Questions, modes: Modes, wanted: Array
+) -> Iterator[tuple[Array, Array]]:
+    """Some wanted answers, and how far the likelihood of each raises the mode's peak.
+
+    A tilt can leave the mode no peak, so that the climb ends on the side of a sampled mode. That
+    mode's own integral covers the place, and this one gains nothing.
+    """
     # In the model's own coordinates, a density with effects has no useful peak.
     calibration = calibration_of(light.density, light.posterior, None, light.seed)
-    untilted = _peak(calibration)
+    tried = np.vstack([calibration.shape.centre, calibration.draws])
+    untilted = _peaks(calibration, tried[[calibration.density(tried).argmax()]])[1][0]
+    _, to_model = calibration.reading(np.arange(tried.shape[1]))
     for at, entries, likelihood in _by_rows(questions, wanted):
         unit, own = light.unit(questions.rows[at], 10**9), np.flatnonzero(wanted[entries])
         if unit.n_own <= MAX_EFFECTS:
-            yield entries[own], _tilted_peaks(Tilted(unit, likelihood, calibration), own) - untilted
+            ends, heights = _tilted_peaks(Tilted(unit, likelihood, calibration), own)
+            peaks, above = _peaks(calibration, ends[:, : tried.shape[1]])
+            covered = np.isin(modes.partition.mode_of(to_model(peaks)), modes.sampled)
+            gains = np.where(covered & (above > untilted + 1), -np.inf, heights - untilted)
+            # A climb that could not start shows nothing.
+            yield entries[own], np.where(np.isfinite(heights - untilted), gains, np.inf)
 
 
 def _by_rows(questions: Questions, wanted: Array) -> Iterator[tuple[Array, Array, Likelihood]]:
@@ -76,19 +86,18 @@ def _columns(outcomes: Outcomes, units: csr_array, tails: tuple[bool, ...], law:
     return np.column_stack([joint, *(outcomes.rows(law, tail) for tail in tails)])
 
 
-def _peak(calibration: Calibration) -> float:
+def _peaks(calibration: Calibration, starts: Array) -> tuple[Array, Array]:
     scale = calibration.shape.scale
 
     def sloped(_: Array, z: Array) -> tuple[Array, Array]:
         values, gradients = calibration.density_and_gradient(z)
         return values, gradients @ scale
 
-    tried = np.vstack([calibration.shape.centre, calibration.draws])
-    return float(climb(sloped, tried[[calibration.density(tried).argmax()]], scale, _STEPS)[1][0])
+    return climb(sloped, starts, scale, _STEPS)
 
 
-def _tilted_peaks(target: Tilted, columns: Array) -> Array:
-    """The peak's height under each of these columns, less that of the effects' prior."""
+def _tilted_peaks(target: Tilted, columns: Array) -> tuple[Array, Array]:
+    """The peak under each of these columns, and its height less that of the effects' prior."""
     shape, unit = target.start_shape, target.unit
 
     def sloped(which: Array, z: Array) -> tuple[Array, Array]:
@@ -103,4 +112,5 @@ def _tilted_peaks(target: Tilted, columns: Array) -> Array:
     best = np.fmax(at_tried.base[:, None] + at_tried.like[:, columns], -np.inf).argmax(axis=0)
     # That prior's own peak may lie in a funnel's neck, so take a normal's of the same entropy.
     prior = unit.terms(unit.draws, target.likelihood)[0].mean() + unit.n_own / 2
-    return climb(sloped, tried[best], shape.scale, _STEPS)[1] - prior
+    ends, heights = climb(sloped, tried[best], shape.scale, _STEPS)
+    return ends, heights - prior
