@@ -21,6 +21,7 @@ from heldout.engines.metric import Metric
 from heldout.engines.target import Target
 from heldout.noise import Supplied
 from heldout.stages import sample_all
+from heldout.stages.tasks import shown
 from heldout.tape.program import Program
 from heldout.tape.traced import Tape
 
@@ -132,6 +133,17 @@ def test_a_long_fit_logs_its_stages(monkeypatch, capsys):
     assert all(text.startswith('Fitting "m": ') for text in lines)
     stages = {text.split(": ")[1].split(",")[0] for text in lines}
     assert stages == {"searching for modes", "warming up", "sampling"}
+
+
+def test_long_scoring_is_logged_where_no_bar_can_be_drawn(monkeypatch, capsys):
+    def logged(progress):
+        assert list(shown((i for i in range(2)), 2, "m: scores", progress)) == [0, 1]
+        return capsys.readouterr().err.splitlines()
+
+    assert not logged(None)
+    monkeypatch.setattr(workplace, "QUIET_SECONDS", 0)
+    assert not logged(False)
+    assert logged(None) == ["m: scores, 1 of 2 done.", "m: scores, 2 of 2 done."]
 
 
 def test_the_time_left_ignores_a_slow_start_and_is_never_zero(monkeypatch, capsys):

@@ -34,7 +34,7 @@ from heldout.stages.mode_scores import score_part
 from heldout.stages.row_influence import influential_rows
 from heldout.stages.scores import Scores, row_uniforms
 from heldout.stages.summary import JointScores, Parts, select, with_summaries
-from heldout.stages.tasks import subseed, wants_progress
+from heldout.stages.tasks import subseed
 from heldout.store.reasons import LookStatus
 from heldout.study import Study
 
@@ -84,12 +84,12 @@ class Assessment:
         progress: bool | None,
     ) -> "Assessment":
         fit, study = forecast.fit, forecast.fit.for_scoring
-        u, shown = row_uniforms(study, fit.seed), wants_progress(progress)
+        u = row_uniforms(study, fit.seed)
 
         def score(name: str, h: str, study: Study, units_only: bool = False) -> Scores:
             frozen, part = fit.frozen[name], forecast.parts[name, h]
             scorer = score_given if h in study.given else score_part
-            return scorer(frozen, part, study, h, u, budget, executor, shown, units_only)
+            return scorer(frozen, part, study, h, u, budget, executor, progress, units_only)
 
         scores = {
             (name, h): score(name, h, study)

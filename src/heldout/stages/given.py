@@ -50,7 +50,7 @@ def score_given(
     u: Array,
     budget: int,
     executor: Any,
-    progress: bool,
+    progress: bool | None,
     units_only: bool = False,
 ) -> Scores:
     """As `score_part`, with each unit's ``log_score_without`` its given rows."""

@@ -41,7 +41,7 @@ def score_part(
     u: Array,
     budget: int,
     executor: Any,
-    progress: bool,
+    progress: bool | None,
     units_only: bool = False,
 ) -> Scores:
     """``study`` has the held-out outcomes, and ``u`` is from `row_uniforms`."""
@@ -53,7 +53,12 @@ def score_part(
 
 
 def answer(
-    frozen: Frozen, questions: Questions, wanted: Array, budget: int, executor: Any, progress: bool
+    frozen: Frozen,
+    questions: Questions,
+    wanted: Array,
+    budget: int,
+    executor: Any,
+    progress: bool | None,
 ) -> tuple[Answers, dict[str, Array], "ModeScorer | None"]:
     """The wanted answers, the units' figures, and the modes behind them if there are several."""
     refine = partial(Tally.refine, budget=budget, executor=executor, progress=progress)
@@ -71,7 +76,7 @@ def answer(
         need = np.maximum(excess, 0)
         order = np.lexsort((-need.max(axis=1), -need[:, : len(questions.members)].max(axis=1)))
         chosen = sorted(i for i in order[:_MOST_WOKEN].tolist() if need[i].any())
-        workplace = Workplace(frozen.bound.name, partial(spread, executor), None, progress or None)
+        workplace = Workplace(frozen.bound.name, partial(spread, executor), None, progress)
         seed = frozen.posterior.diagnostics.seed
         modes = with_sampled(frozen.density, modes, chosen, seed, workplace)
         scorer = ModeScorer(frozen, questions, modes, refine)

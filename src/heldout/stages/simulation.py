@@ -26,7 +26,7 @@ from heldout.scoring.observed import Observed
 from heldout.scoring.statistics import replicates
 from heldout.stages.fitting import Fit, fit
 from heldout.stages.scores import row_uniforms
-from heldout.stages.tasks import run, shown, subseed, wants_progress
+from heldout.stages.tasks import run, shown, subseed
 from heldout.study import Study
 
 _NAME = "mechanism"
@@ -94,7 +94,7 @@ def simulation_check(
     jobs = [(_simulated(bound, known, np.random.default_rng(s)), s) for s in seeds]
     refit = partial(fit, **(sampling | {"allow_unconverged": True, "progress": False}))
     results = run(partial(_run, blind, own, refit), jobs, executor)
-    found = list(shown(results, runs, "simulated studies", wants_progress(progress)))
+    found = list(shown(results, runs, "simulated studies", progress))
     table = pd.concat(dict(enumerate(rows for rows, _ in found)), names=["run"])
     table = table.reset_index("run").reset_index(drop=True)
     return SimulationCheck(_summary(table, np.mean([shares for _, shares in found], axis=0)), table)

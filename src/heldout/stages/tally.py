@@ -86,7 +86,7 @@ class Tally:
         by_unit[units] = new.by_unit
         self._slopes = Slopes(by_unit, by_draw + new.by_draw, variance + new.variance)
 
-    def refine(self, wanted: Array, budget: int, executor: Any, progress: bool) -> None:
+    def refine(self, wanted: Array, budget: int, executor: Any, progress: bool | None) -> None:
         """Take those of the wanted answers that the first rung left open up the ladder."""
         questions, sheet = self.questions, self._sheet
         open_ = wanted & np.isnan(self._found().value)
@@ -111,7 +111,9 @@ class Tally:
                 self._notes[questions.entry(at, tail)] = estimate.note
         self._refine_groups(np.flatnonzero(groups).tolist(), budget, executor, progress)
 
-    def _refine_groups(self, open_: list[int], budget: int, executor: Any, progress: bool) -> None:
+    def _refine_groups(
+        self, open_: list[int], budget: int, executor: Any, progress: bool | None
+    ) -> None:
         """The whole holdout has a unit's budget, and its contexts share another by their rows."""
         questions, found, jobs = self.questions, self._sheet.groups, {}
         for i in open_:

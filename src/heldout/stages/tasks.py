@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -19,6 +20,8 @@ from rich.progress import track
 from threadpoolctl import ThreadpoolController
 
 from heldout.cores import local_cores, using_cores
+from heldout.display import printable
+from heldout.engines import workplace
 from heldout.errors import DataError, HeldoutError
 from heldout.interrupts import POLL_SECONDS, STOP, awaited, check, interruptible
 from heldout.model.reach import digest
@@ -39,10 +42,6 @@ class Failure:
 def subseed(*parts: Any) -> int:
     """A seed that depends on what a task is, and not on which other tasks there are."""
     return int(digest(*map(str, parts))[:15], 16)
-
-
-def wants_progress(progress: bool | None) -> bool:
-    return sys.stderr.isatty() or "ipykernel" in sys.modules if progress is None else progress
 
 
 _libraries = cache(ThreadpoolController)
@@ -212,12 +211,22 @@ def _each[T, R](function: Callable[[T], R], batch: Sequence[T]) -> list[R | Fail
     return results
 
 
-def shown[T](items: Generator[T], total: int, description: str, progress: bool) -> Iterator[T]:
-    """The items, with a progress bar if it is wanted."""
+def shown[T](
+    items: Generator[T], total: int, description: str, progress: bool | None
+) -> Iterator[T]:
+    """The items, with a progress bar in a terminal or notebook, and elsewhere a log if slow."""
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     # A notebook keeps the last traceback, and with it a generator whose tasks would run on.
     with closing(items):
-        if progress and total:
+        if progress is False or not total:
+            yield from items
+        elif progress or watched:
             console = Console(stderr=True)
             yield from track(items, escape(description), total, console=console, transient=True)
         else:
-            yield from items
+            spoke = time.monotonic()
+            for done, item in enumerate(items, 1):
+                if (now := time.monotonic()) - spoke >= workplace.QUIET_SECONDS:
+                    line, spoke = f"{description}, {done:,} of {total:,} done.", now
+                    print(printable(line), file=sys.stderr, flush=True)
+                yield item
