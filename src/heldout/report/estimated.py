@@ -1,14 +1,19 @@
 """Each mechanism's parameters, as population modellers lay them out."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
 from heldout import views
+from heldout.checks.combinations import UNINFORMED
 from heldout.display import MISSING
 from heldout.report.blocks import Block, Fold, Heading, Picture, Text, cell, table, with_interval
 from heldout.stages import Assessment, estimates
 
 _UNINFORMED = "moves the forecast, yet uninformed"
+_TOGETHER = "in an uninformed combination"
+_LONG_NUMBER = re.compile(r"(?<![\w.])\d{1,2}\.\d{4,}")
 _MUCH_SHRINKAGE = 0.3
 """Past this, individuals' estimates hide or feign relations (Savic and Karlsson 2009)."""
 _ENDS = ["median", "lower", "upper"]
@@ -50,9 +55,8 @@ def _learnt(rows: pd.DataFrame, name: str, key: str) -> pd.DataFrame:
     own = rows[rows["mechanism"] == name].groupby(key, sort=False)
     learnt = own.agg({"contraction": "first", "uninformed": "any"})
     contraction = learnt["contraction"].astype(float).clip(lower=0)
-    return learnt.assign(
-        contraction=contraction, note=np.where(learnt["uninformed"], _UNINFORMED, "")
-    )
+    note = np.where(contraction >= UNINFORMED, _TOGETHER, _UNINFORMED)
+    return learnt.assign(contraction=contraction, note=np.where(learnt["uninformed"], note, ""))
 
 
 def _shared(result: Assessment, name: str, rows: pd.DataFrame) -> list[Block]:
@@ -60,12 +64,16 @@ def _shared(result: Assessment, name: str, rows: pd.DataFrame) -> list[Block]:
     rows = rows.join(single, on="parameter")
     before = rows[["prior_median", "prior_lower", "prior_upper"]].to_numpy(float)
     rows = rows.assign(
+        prior=rows["prior"].str.replace(_LONG_NUMBER, lambda n: f"{float(n[0]):.3g}", regex=True),
         before=[_shown("median", own) for own in before],
         after=[_shown("median", own) for own in rows[_ENDS].to_numpy(float)],
         note=rows["note"].fillna(""),
     )
     columns = ["parameter", "prior", "before", "after", "contraction", "note"]
-    caption = "What all individuals share, in the units that the mechanism gives it."
+    caption = (
+        "The shared parameters, in the units that the mechanism gives them. A prior's median and "
+        "interval are from random draws, and so approximate."
+    )
     several = _learnt(result.combinations, name, "combination").drop(single.index, errors="ignore")
     words = "Parameters that calibration informed, or left uninformed, only together."
     together = table(several.reset_index(), ["combination", "contraction", "note"], words)
