@@ -26,7 +26,9 @@ from heldout.stages.tilting import calibration_of
 
 _MOST_PARAMETERS = 120
 """Climbs keep to the span of a light mode's 128 draws, which must be the whole space."""
-_STEPS = 300
+_STEPS = 200
+_STARTS = 2
+"""From among the mode's draws, and as many from far outside them."""
 _MOST_CLIMBS = 200
 """Past this many, sampling the mode is no slower."""
 
@@ -36,23 +38,25 @@ def peak_bounds(frozen: Frozen, questions: Questions, modes: Modes, asked: Array
     bounds, study = np.full(asked.shape, np.inf), frozen.bound.study
     if questions.holdout in study.given or len(frozen.draws.index) > _MOST_PARAMETERS:
         return bounds
-    for mode, bound, wanted in zip(modes.each, bounds, asked, strict=True):
+    for mode, wanted in enumerate(asked):
         if 0 < wanted.sum() <= _MOST_CLIMBS:
             with suppress(np.linalg.LinAlgError):
-                light = frozen.with_draws(mode.draws, None, frozen.seed)
-                for entries, gains in _gains(light, questions, modes, wanted):
-                    bound[entries] = mode.log_weight + gains
+                for entries, found in _bounds(frozen, questions, modes, mode, wanted):
+                    bounds[mode, entries] = found
     return bounds
 
 
-def _gains(
-    light: Frozen, questions: Questions, modes: Modes, wanted: Array
+def _bounds(
+    frozen: Frozen, questions: Questions, modes: Modes, mode: int, wanted: Array
 ) -> Iterator[tuple[Array, Array]]:
-    """Some wanted answers, and how far the likelihood of each raises the mode's peak.
+    """Some wanted answers, and the mode's weight times the rise of its peak under each.
 
-    A tilt can leave the mode no peak, so that the climb ends on the side of a sampled mode. That
-    mode's own integral covers the place, and this one gains nothing.
+    A tilt can lead a climb out of the mode, to the side of a higher one. The rise is then from
+    that one's peak, with its weight; or nothing if it is sampled, as its integral covers the place.
     """
+    light = frozen.with_draws(modes.each[mode].draws, None, frozen.seed)
+    weights = np.array([own.log_weight for own in modes.each])
+    weights[modes.sampled] = -np.inf
     # In the model's own coordinates, a density with effects has no useful peak.
     calibration = calibration_of(light.density, light.posterior, None, light.seed)
     tried = np.vstack([calibration.shape.centre, calibration.draws])
@@ -62,11 +66,17 @@ def _gains(
         unit, own = light.unit(questions.rows[at], 10**9), np.flatnonzero(wanted[entries])
         if unit.n_own <= MAX_EFFECTS:
             ends, heights = _tilted_peaks(Tilted(unit, likelihood, calibration), own)
-            peaks, above = _peaks(calibration, ends[:, : tried.shape[1]])
-            covered = np.isin(modes.partition.mode_of(to_model(peaks)), modes.sampled)
-            gains = np.where(covered & (above > untilted + 1), -np.inf, heights - untilted)
-            # A climb that could not start shows nothing.
-            yield entries[own], np.where(np.isfinite(heights - untilted), gains, np.inf)
+            peaks, tops = _peaks(calibration, ends[:, : tried.shape[1]])
+            reached = modes.partition.mode_of(to_model(peaks))
+            left = (reached != mode) & (tops > untilted + 1)
+            with np.errstate(invalid="ignore"):
+                found = heights + np.where(
+                    left, weights[reached] - tops, modes.each[mode].log_weight - untilted
+                )
+            started = np.isfinite(heights - untilted).reshape(-1, len(own))
+            found = np.where(started, found.reshape(started.shape), -np.inf).max(axis=0)
+            # Climbs that could not start show nothing.
+            yield entries[own], np.where(started.any(axis=0), found, np.inf)
 
 
 def _by_rows(questions: Questions, wanted: Array) -> Iterator[tuple[Array, Array, Likelihood]]:
@@ -97,20 +107,26 @@ def _peaks(calibration: Calibration, starts: Array) -> tuple[Array, Array]:
 
 
 def _tilted_peaks(target: Tilted, columns: Array) -> tuple[Array, Array]:
-    """The peak under each of these columns, and its height less that of the effects' prior."""
+    """Peaks under these columns, by start and then column; and their heights less that of the
+    effects' prior. A model with kinks has many, tens of nats apart."""
     shape, unit = target.start_shape, target.unit
 
     def sloped(which: Array, z: Array) -> tuple[Array, Array]:
-        points = target.with_slopes(z, shape, columns[which])
+        points = target.with_slopes(z, shape, columns[which % len(columns)])
         return points.value(1), points.slope(1) @ shape.scale
 
     outer = probes.outer_points(
         shape.centre, probes.rays(target.start, target.exchangeable, unit.rng)
     )
-    tried = np.vstack([shape.centre, target.start[:: max(1, len(target.start) // 64)], outer[0]])
-    at_tried = target.at(tried)
-    best = np.fmax(at_tried.base[:, None] + at_tried.like[:, columns], -np.inf).argmax(axis=0)
+    inner = np.vstack([shape.centre, target.start[:: max(1, len(target.start) // 64)]])
+    starts = []
+    for tried in (inner, outer[0]):
+        there = target.at(tried)
+        order = np.argsort(-np.fmax(there.base[:, None] + there.like[:, columns], -np.inf), axis=0)
+        starts.append(tried[order[:_STARTS].ravel()])
     # That prior's own peak may lie in a funnel's neck, so take a normal's of the same entropy.
     prior = unit.terms(unit.draws, target.likelihood)[0].mean() + unit.n_own / 2
-    ends, heights = climb(sloped, tried[best], shape.scale, _STEPS)
+    # A climb that has stalled often goes on once it forgets its curvature.
+    stalled = climb(sloped, np.vstack(starts), shape.scale, _STEPS)[0]
+    ends, heights = climb(sloped, stalled, shape.scale, _STEPS)
     return ends, heights - prior
