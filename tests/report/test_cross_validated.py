@@ -84,4 +84,4 @@ def test_labels_stay_text():
     page = read(folds.report())
     assert "script" not in page.tags
     assert "<script>" not in folds._repr_html_()
-    assert {LABELS[1], f"site = {LABELS[2]}"} <= page.figure_words()
+    assert {LABELS[1], LABELS[2]} <= page.figure_words()

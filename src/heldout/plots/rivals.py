@@ -177,14 +177,14 @@ def fold_differences(folds: CrossValidation) -> Figure:
     y, rivals = np.arange(len(scores)), rivals[: views.MOST_DRAWN]
     named = len(y) <= _NAMED_UNITS
     figure, axes = style.wrapped(
-        len(rivals), max(0.14 * len(y), 1.2) if named else 2.4, sharey=True
+        len(rivals), max(0.17 * len(y), 1.2) if named else 2.4, sharey=True
     )
-    figure.set_figwidth(min(style.WIDTH, 2.6 + 1.4 * len(rivals)))
+    figure.set_figwidth(min(style.WIDTH, 1.4 + 1.4 * max(len(rivals), 2)))
     for ax, name in zip(axes, rivals, strict=True):
         _draw_differences(ax, (scores[name] - scores[first]).to_numpy(float), y, colour[name])
         ax.set_title(text(name, 22), weight="bold")
     if named:
-        style.category_axis(axes[0], "y", scores.index)
+        style.category_axis(axes[0], "y", [name.split(" = ", 1)[-1] for name in scores.index])
     else:
         axes[0].set(yticks=[], ylim=(1.01 * len(y), -0.01 * len(y) - 1), ylabel=f"{len(y):,} folds")
     figure.supxlabel(f"log score minus that of {text(first, 22)} (← forecast worse)")

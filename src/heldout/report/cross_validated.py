@@ -76,15 +76,18 @@ def _headline(cv: CrossValidation) -> str:
     }[claim["verdict"]]
     if missed := _by_fold(cv, claim["best"])["misses"].sum():
         alone = claim["verdict"] in ("separated", "one candidate")
-        words += f", {'but it' if alone else 'and even the first'} misses the data in {missed:,}"
+        who = "but it" if alone else "and even the first"
+        words += f", {who} misses the data in {missed:,} of them"
     return f"{words}."
 
 
 def _status(cv: CrossValidation) -> Text:
     status = cv.summary["status"].iloc[0]
     looks = (fold.looks[name] for name, fold in cv.folds.items())
-    reason = next(look["reason"] for look in looks if look["status"] == status)
+    look = next(look for look in looks if look["status"] == status)
+    reason = look["reason"]
     if status == "independent":
+        reason = reason.removeprefix(f"Cross-validation, {look.get('cross_validation')}. ")
         return Text(reason, "good", "Not an external test.")
     return Text(reason, *headline.STATUS[status])
 
@@ -145,7 +148,10 @@ def _cautions(cv: CrossValidation) -> list[str]:
     seen = Counter(
         line for name, fold in cv.folds.items() for line in headline.cautions(fold, name)
     )
-    lines += [f"In {_of_folds(n, cv)}: {line}" for line, n in seen.most_common(_MOST_CAUTIONS)]
+    for line, n in seen.most_common(_MOST_CAUTIONS):
+        lines.append(
+            f"In {_of_folds(n, cv)}: {line.replace('; see the ', '; the folds report their ')}"
+        )
     if len(seen) > _MOST_CAUTIONS:
         lines.append(f"The folds' own reports have {len(seen) - _MOST_CAUTIONS:,} more remarks.")
     return lines
@@ -226,5 +232,5 @@ def write_folds(cv: CrossValidation, path: str | os.PathLike[str], title: str | 
     ]
     shown = [block for section in sections for block in section.blocks]
     sections.append(Section("definitions", "Definitions", verification.definitions(shown), True))
-    title = title or f"Cross-validation: {headline.outcomes(cv.study)}"
+    title = title or f"Cross-validated assessment: {headline.outcomes(cv.study)}"
     return page.write_page(_first(cv), path, title, sections)
