@@ -132,9 +132,9 @@ def squares(count: int) -> tuple[Figure, list[Axes]]:
 
 def _tidied(ax: Axes) -> Axes:
     ax.tick_params(labelsize=7.5, length=2.5, width=0.6, color=GREY, labelcolor=INK, pad=2)
-    # Asking for a third tick can bring seven, which a low panel has no room for.
-    for axis, fewest in ((ax.xaxis, 3), (ax.yaxis, 2)):
-        axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=fewest))
+    # From steps of 5 to steps of 2 can bring seven ticks, which a low panel has no room for.
+    for axis, steps in ((ax.xaxis, [1, 2, 5, 10]), (ax.yaxis, [1, 2, 4, 5, 10])):
+        axis.set_major_locator(ticker.MaxNLocator(4, steps=steps, min_n_ticks=3))
         axis.set_major_formatter(_Ticks())
     return ax
 
