@@ -144,11 +144,9 @@ def _pooled(
     # Units sampled at their own times would make the band jump from one unit to the next.
     n_units = len(np.unique(units))
     shared_times = len(x) >= 0.8 * n_units * len(np.unique(x))
-    one_each = len(x) == n_units <= 12  # so few would all fall in one bin
-    most = (
-        300 if shared_times or one_each else int(np.clip(len(x) // max(min(n_units, 12), 3), 1, 24))
-    )
-    groups = arrangement.bins(x, most)
+    most = min(len(x) // max(min(n_units, 12), 3), 24)
+    # A single bin would put the band between the samples, where there may be none.
+    groups = arrangement.bins(x, 300 if shared_times or most < 2 else most)
     at = np.array([np.median(x[own]) for own in groups])
     return at, np.array([pooled_quantiles(band[:, own], log) for own in groups]).T
 
