@@ -97,3 +97,18 @@ def test_a_seed_gives_the_same_draws_from_fresh_and_cached_code(tmp_path):
         subprocess.check_output([sys.executable, "-c", SEEDED_FIT], env=env) for _ in "ab"
     )
     assert float(cold) == float(warm)
+
+
+@pytest.mark.slow
+def test_a_long_table_is_compiled_unless_it_has_effects(monkeypatch):
+    monkeypatch.setattr("heldout.model.density._WORTH_COMPILING", 10)
+    y = np.random.default_rng(0).normal(size=20)
+    study = ho.Study(pd.DataFrame({"id": range(20), "y": y}), "y", "id", ho.Normal(1), None)
+
+    def density(mechanism):
+        return LogPosterior(BoundMechanism("m", ho.Mechanism(mechanism), study))
+
+    level = density(lambda _: pm.Normal("level"))
+    assert level.recorded.prior is None
+    assert level.with_gradient(np.array([[0.5]]))[1].item() == pytest.approx((y - 0.5).sum() - 0.5)
+    assert density(lambda d: pm.Normal("own", dims="id")[d.id.cat.codes]).recorded.prior is not None

@@ -1,4 +1,4 @@
-"""A log posterior compiled by nutpie, for a model that a tape cannot hold."""
+"""A log posterior compiled by nutpie, for a model that a tape cannot hold or runs slowly."""
 
 from functools import partial
 from typing import Any

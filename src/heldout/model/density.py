@@ -11,6 +11,7 @@ from heldout.arrays import Array, Tensor
 from heldout.model.batched import GRAPH_LOCK, plain
 from heldout.model.bound import BoundMechanism
 from heldout.model.compiled import compile_posterior
+from heldout.model.graph import solvers
 from heldout.model.likelihood import information, log_likelihood
 from heldout.model.predictor import Predictor
 from heldout.model.taping import record
@@ -20,6 +21,8 @@ from heldout.tape.program import PerThread, Program
 from heldout.tape.traced import Tape, Traced, UnrecordableError
 
 _CHUNK_VALUES = 500_000
+_WORTH_COMPILING = 300_000
+"""Operands past which compiled code saves a fit more time than it takes to make."""
 
 
 @dataclass(frozen=True)
@@ -89,16 +92,24 @@ class LogPosterior:
     def _record(self) -> tuple[Recorded, Program]:
         with self._lock:
             if self._recorded is None:
-                try:
-                    found = self.at(Tape(self.size).inputs)
-                except UnrecordableError:
-                    compiled = compile_posterior(self.bound.build(self.predictor.graph.rows))
-                    x = Tape(self.size).inputs
-                    found = Recorded(
-                        x.tape.external(Operation.COMPILED, compiled, x, x.ids[None])[0]
-                    )
+                found = self._on_tape() or self._compiled()
                 self._recorded = found, Program(found.total)
         return self._recorded
+
+    def _on_tape(self) -> Recorded | None:
+        graph, tape = self.predictor.graph, Tape(self.size)
+        try:
+            found = self.at(tape.inputs)
+        except UnrecordableError:
+            return None
+        # Only a tape can standardise effects, or change a solver's tolerance.
+        needs_tape = any(p.levels for p in graph.parameters) or solvers(graph.outputs)
+        return found if needs_tape or not self.size or tape.operands <= _WORTH_COMPILING else None
+
+    def _compiled(self) -> Recorded:
+        compiled = compile_posterior(self.bound.build(self.predictor.graph.rows))
+        x = Tape(self.size).inputs
+        return Recorded(x.tape.external(Operation.COMPILED, compiled, x, x.ids[None])[0])
 
     @property
     def recorded(self) -> Recorded:
