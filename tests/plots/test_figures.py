@@ -16,7 +16,7 @@ from heldout.display import PALETTE
 from heldout.plots import arrangement, bands, style
 from heldout.scoring.statistics.moments import QUANTILES, pooled_quantiles
 
-OF_OTHER_RESULTS = "scenario", "sensitivity"
+OF_OTHER_RESULTS = "fold_differences", "scenario", "sensitivity"
 
 
 def drawn(ax, marker):

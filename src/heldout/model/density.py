@@ -21,8 +21,8 @@ from heldout.tape.program import PerThread, Program
 from heldout.tape.traced import Tape, Traced, UnrecordableError
 
 _CHUNK_VALUES = 500_000
-_WORTH_COMPILING = 300_000
-"""Operands past which compiled code saves a fit more time than it takes to make."""
+_WORTH_COMPILING = 10_000
+"""Rows past which compiled code saves a fit more time than it takes to make."""
 
 
 @dataclass(frozen=True)
@@ -97,14 +97,15 @@ class LogPosterior:
         return self._recorded
 
     def _on_tape(self) -> Recorded | None:
-        graph, tape = self.predictor.graph, Tape(self.size)
-        try:
-            found = self.at(tape.inputs)
-        except UnrecordableError:
-            return None
+        graph = self.predictor.graph
         # Only a tape can standardise effects, or change a solver's tolerance.
         needs_tape = any(p.levels for p in graph.parameters) or solvers(graph.outputs)
-        return found if needs_tape or not self.size or tape.operands <= _WORTH_COMPILING else None
+        if self.size and len(graph.rows) > _WORTH_COMPILING and not needs_tape:
+            return None
+        try:
+            return self.at(Tape(self.size).inputs)
+        except UnrecordableError:
+            return None
 
     def _compiled(self) -> Recorded:
         compiled = compile_posterior(self.bound.build(self.predictor.graph.rows))

@@ -34,7 +34,7 @@ class Tape:
     """Its first registers are its `inputs`. Then come constants and results, as they are made."""
 
     def __init__(self, size: int) -> None:
-        self.registers, self.operands = size, 0
+        self.registers, self._operands = size, 0
         self.inputs = Traced(self, np.arange(size))
         self.blocks: list[Instructions] = []
         self.constants: list[tuple[Array, Array]] = []
@@ -61,8 +61,8 @@ class Tape:
         return Traced(self, self.constants[-1][0].reshape(shape)), values
 
     def _add(self, block: Instructions) -> Array:
-        self.operands += block.operands.size
-        if self.operands > MOST_OPERANDS:
+        self._operands += block.operands.size
+        if self._operands > MOST_OPERANDS:
             raise UnrecordableError("it is too large")
         self.blocks.append(block)
         return block.results
