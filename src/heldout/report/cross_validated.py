@@ -65,17 +65,8 @@ def _ranking(cv: CrossValidation) -> list[Block]:
 
 def _headline(cv: CrossValidation) -> str:
     claim, folds = cv.claim, count(len(cv.folds), "fold")
-    field = "" if cv.summary["rank"].notna().all() else " of those ranked"
-    words = {
-        "separated": f"“{claim['best']}” forecast these {folds} best{field}",
-        "scores disagree": "The sum over units and the joint score favour different mechanisms",
-        "not separated": f"These {folds} do not single out one mechanism",
-        "too few units": f"With {folds}, no general claim can be made",
-        "one candidate": f"“{claim['best']}” is the only mechanism ranked",
-        "not ranked": "No mechanism can be ranked",
-    }[claim["verdict"]]
+    words, alone = headline.verdict_in_words(claim, cv.summary["rank"], folds, folds)
     if missed := _by_fold(cv, claim["best"])["misses"].sum():
-        alone = claim["verdict"] in ("separated", "one candidate")
         who = "but it" if alone else "and even the first"
         words += f", {who} misses the data in {missed:,} of them"
     return f"{words}."

@@ -51,24 +51,31 @@ def title(result: "Assessment") -> str:
     return f"Held-out assessment: {outcomes(result.study)}"
 
 
-def headline(result: "Assessment", holdout: str) -> str:
-    """The claim's verdict in a sentence."""
-    claim = views.rows_for(result, "claims", holdout).iloc[0]
-    summary = views.rows_for(result, "summary", holdout).set_index("mechanism")
-    best, units = claim["best"], count(int(claim["n_units"]), "held-out unit")
-    field = "" if summary["rank"].notna().all() else " of those ranked"
-    few = units if claim["n_units"] < FEWEST_UNITS else f"so few groups among these {units}"
+def verdict_in_words(
+    claim: pd.Series, ranks: pd.Series, counted: str, few: str
+) -> tuple[str, bool]:
+    """The start of a headline on so many ``counted``, and whether it names one mechanism."""
+    best, field = claim["best"], "" if ranks.notna().all() else " of those ranked"
     words = {
-        "separated": f"“{best}” forecast these {units} best{field}",
+        "separated": f"“{best}” forecast these {counted} best{field}",
         "better on these outcomes": f"“{best}” forecast these outcomes best{field}",
         "scores disagree": "The sum over units and the joint score favour different mechanisms",
-        "not separated": f"These {units} do not single out one mechanism",
+        "not separated": f"These {counted} do not single out one mechanism",
         "too few units": f"With {few}, no general claim can be made",
         "one candidate": f"“{best}” is the only mechanism ranked",
         "not ranked": "No mechanism can be ranked",
         "no outcomes": "Not scored",
     }[claim["verdict"]]
-    alone = claim["verdict"] in ("separated", "better on these outcomes", "one candidate")
+    return words, claim["verdict"] in ("separated", "better on these outcomes", "one candidate")
+
+
+def headline(result: "Assessment", holdout: str) -> str:
+    """The claim's verdict in a sentence."""
+    claim = views.rows_for(result, "claims", holdout).iloc[0]
+    summary = views.rows_for(result, "summary", holdout).set_index("mechanism")
+    best, units = claim["best"], count(int(claim["n_units"]), "held-out unit")
+    few = units if claim["n_units"] < FEWEST_UNITS else f"so few groups among these {units}"
+    words, alone = verdict_in_words(claim, summary["rank"], units, few)
     if failed := views.failing(result, holdout).get(best):
         words += f", but {failed}" if alone else f", and even in the first, {failed}"
     elif best and summary.loc[best, "misses"]:
